@@ -1,0 +1,252 @@
+//! The types that arguments have, and the rule that each must meet.
+
+use std::{fmt, net::IpAddr, str::FromStr};
+
+use crate::atom::Atom;
+use crate::id::{Id, Kind};
+use crate::limits::{DEFAULT_PAGE_ITEMS, ID_BYTES, KIND_BYTES, LIST_ITEMS};
+
+/// Where an encoded request goes.
+pub(crate) trait Sink {
+    fn atom(&mut self, atom: Atom<'_>);
+    /// Announces the option at `position` among its command's options.
+    fn option(&mut self, position: usize, word: &'static str);
+}
+
+/// Why an argument was refused; it reads on from the argument's name.
+pub(crate) type Cause = String;
+
+#[cold]
+fn must_be(rule: impl fmt::Display, found: Atom<'_>) -> Cause {
+    format!("must be {rule}, not {}", found.shown())
+}
+
+/// A type that takes one atom.
+pub(crate) trait Scalar<'a>: Sized {
+    const INTEGER: bool = false;
+    fn parse(atom: Atom<'a>) -> Result<Self, Cause>;
+    fn emit(&self, sink: &mut impl Sink);
+}
+
+/// How many atoms an argument takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    Once,
+    Optional,
+    Many,
+}
+
+/// A type that can stand at a position in a command.
+pub(crate) trait Argument<'a>: Sized {
+    const INTEGER: bool;
+    const REPEAT: Repeat;
+    fn take(atoms: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause>;
+    fn give(&self, sink: &mut impl Sink);
+}
+
+impl<'a, T: Scalar<'a>> Argument<'a> for T {
+    const INTEGER: bool = T::INTEGER;
+    const REPEAT: Repeat = Repeat::Once;
+
+    #[inline(always)]
+    fn take(atoms: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause> {
+        T::parse(atoms.next().ok_or("is missing")?)
+    }
+
+    fn give(&self, sink: &mut impl Sink) {
+        self.emit(sink);
+    }
+}
+
+impl<'a, T: Scalar<'a>> Argument<'a> for Option<T> {
+    const INTEGER: bool = T::INTEGER;
+    const REPEAT: Repeat = Repeat::Optional;
+
+    fn take(atoms: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause> {
+        atoms.next().map(T::parse).transpose()
+    }
+
+    fn give(&self, sink: &mut impl Sink) {
+        self.iter().for_each(|item| item.emit(sink));
+    }
+}
+
+impl<'a, T: Scalar<'a>> Argument<'a> for Vec<T> {
+    const INTEGER: bool = T::INTEGER;
+    const REPEAT: Repeat = Repeat::Many;
+
+    #[inline]
+    fn take(atoms: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause> {
+        let mut items = Vec::with_capacity(atoms.size_hint().0.min(LIST_ITEMS));
+        for atom in atoms {
+            if items.len() == LIST_ITEMS {
+                return Err(format!("takes at most {LIST_ITEMS} items"));
+            }
+            let item = T::parse(atom);
+            items.push(item.map_err(|cause| format!("(item {}) {cause}", items.len() + 1))?);
+        }
+        Ok(items)
+    }
+
+    fn give(&self, sink: &mut impl Sink) {
+        self.iter().for_each(|item| item.emit(sink));
+    }
+}
+
+impl<'a> Scalar<'a> for &'a [u8] {
+    fn parse(atom: Atom<'a>) -> Result<Self, Cause> {
+        match atom {
+            Atom::Bytes(bytes) => Ok(bytes),
+            _ => Err(must_be("a string", atom)),
+        }
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(Atom::Bytes(self));
+    }
+}
+
+impl<'a> Scalar<'a> for Kind<'a> {
+    #[inline(always)]
+    fn parse(atom: Atom<'a>) -> Result<Self, Cause> {
+        let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.:-".contains(byte);
+        match atom {
+            Atom::Bytes(name)
+                if (1..=KIND_BYTES).contains(&name.len()) && name.iter().all(allowed) =>
+            {
+                Ok(Kind(name))
+            }
+            _ => Err(must_be(format_args!("1 to {KIND_BYTES} of A-Z a-z 0-9 _ . : -"), atom)),
+        }
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(Atom::Bytes(self.0));
+    }
+}
+
+impl<'a> Scalar<'a> for Id<'a> {
+    #[inline(always)]
+    fn parse(atom: Atom<'a>) -> Result<Self, Cause> {
+        let id = match atom {
+            Atom::Decimal(number) => Id::Number(number),
+            _ => <&[u8]>::parse(atom)?.into(),
+        };
+        if let Id::Text(text) = id {
+            check_text(text)?;
+        }
+        Ok(id)
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(self.atom());
+    }
+}
+
+fn check_text(text: &[u8]) -> Result<(), Cause> {
+    if !(1..=ID_BYTES).contains(&text.len()) {
+        return Err(format!("must be 1 to {ID_BYTES} bytes long, not {}", text.len()));
+    }
+    // No early exit, so the common case compiles to vector compares.
+    if text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte)) {
+        return Ok(());
+    }
+    match str::from_utf8(text) {
+        Ok(valid) if !valid.contains(char::is_control) => Ok(()),
+        Ok(_) => Err(must_be("free of control characters", Atom::Bytes(text))),
+        Err(_) => Err(must_be("UTF-8", Atom::Bytes(text))),
+    }
+}
+
+/// Unix milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub u64);
+
+impl Scalar<'_> for Time {
+    const INTEGER: bool = true;
+
+    #[inline]
+    fn parse(atom: Atom<'_>) -> Result<Self, Cause> {
+        atom.unsigned().map(Time).ok_or_else(|| must_be("whole Unix milliseconds, 0 or more", atom))
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(Atom::Integer(self.0.try_into().unwrap_or(i64::MAX)));
+    }
+}
+
+/// The size of a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit(pub u32);
+
+impl Default for Limit {
+    fn default() -> Self {
+        Limit(DEFAULT_PAGE_ITEMS as u32)
+    }
+}
+
+impl Scalar<'_> for Limit {
+    const INTEGER: bool = true;
+
+    fn parse(atom: Atom<'_>) -> Result<Self, Cause> {
+        match atom.unsigned() {
+            Some(limit) if (1..=LIST_ITEMS as u64).contains(&limit) => Ok(Limit(limit as u32)),
+            _ => Err(must_be(format_args!("a whole number from 1 to {LIST_ITEMS}"), atom)),
+        }
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(Atom::Integer(self.0.into()));
+    }
+}
+
+/// A place in a list. Callers treat its text as opaque.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cursor {
+    #[default]
+    Start,
+    /// Just past the item with this time and this rank among equal times.
+    After { time: u64, rank: u32 },
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cursor::Start => f.write_str("0"),
+            Cursor::After { time, rank } => write!(f, "{time}-{rank}"),
+        }
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "0" {
+            return Ok(Cursor::Start);
+        }
+        let (time, rank) = text.split_once('-').unwrap_or_default();
+        Ok(Cursor::After { time: time.parse()?, rank: rank.parse()? })
+    }
+}
+
+/// Arguments that travel as the text which `FromStr` reads and `Display` writes.
+macro_rules! spelled_out {
+    ($($type:ty: $rule:literal,)+) => {$(
+        impl Scalar<'_> for $type {
+            fn parse(atom: Atom<'_>) -> Result<Self, Cause> {
+                let parsed = atom.text().and_then(|text| str::from_utf8(&text).ok()?.parse().ok());
+                parsed.ok_or_else(|| must_be($rule, atom))
+            }
+
+            fn emit(&self, sink: &mut impl Sink) {
+                sink.atom(Atom::Bytes(self.to_string().as_bytes()));
+            }
+        }
+    )+};
+}
+
+spelled_out! {
+    Cursor: "0 or the `next` of an earlier page",
+    IpAddr: "an IPv4 or IPv6 address",
+}

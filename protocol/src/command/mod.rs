@@ -1,0 +1,110 @@
+//! The command table: each command's name, opcode, arguments, reply and help, written once.
+//!
+//! The rows become [`Command`], [`Request`] and [`Spec`]; both encodings, the prompt's help,
+//! `COMMAND DOCS` and the reference page are driven by those.
+
+mod expand;
+mod spec;
+
+use std::net::IpAddr;
+
+pub use crate::argument::Repeat;
+use crate::{Cursor, Id, Kind, Limit, Time};
+pub use spec::{ArgumentSpec, Class, Spec};
+
+// An opcode, and an option's position in its brackets, are part of the binary protocol.
+// Text is matched in table order, so the busiest commands come first.
+expand::commands! {
+    /// Records that a user likes a target. `changed` is 1 when `liked` flipped.
+    Like = 0x01, "LIKE", Write, "[count, liked, changed]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>)
+    [at "AT" "time": Time, device "DEVICE" "device": Id<'a>, ip "IP" "address": IpAddr,
+     token "ID" "token": Id<'a>];
+
+    /// Cancels a like. The record stays, so an older like that arrives later loses.
+    Unlike = 0x02, "UNLIKE", Write, "[count, liked, changed]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>)
+    [at "AT" "time": Time, device "DEVICE" "device": Id<'a>, ip "IP" "address": IpAddr,
+     token "ID" "token": Id<'a>];
+
+    /// Gives each target's count and whether the user likes it.
+    Feed = 0x10, "FEED", Read, "[[count, liked], ...]"
+    (kind "kind": Kind<'a>, user "user": Id<'a>, targets "target": Vec<Id<'a>>) [];
+
+    /// Gives each target's count.
+    Counts = 0x11, "COUNTS", Read, "[count, ...]"
+    (kind "kind": Kind<'a>, targets "target": Vec<Id<'a>>) [];
+
+    /// Tells which of these users like the target.
+    IsLiker = 0x12, "ISLIKER", Read, "[0 or 1, ...]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, users "user": Vec<Id<'a>>) [];
+
+    /// Gives the record of one user and one target, cancelled or not.
+    Record = 0x13, "RECORD", Read, "nil or [liked, created, updated]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>) [];
+
+    /// Pages through what a user likes, newest first.
+    UserLikes = 0x14, "USERLIKES", Read, "[total, next, [[target, updated], ...]]"
+    (kind "kind": Kind<'a>, user "user": Id<'a>)
+    [limit "LIMIT" "n": Limit, cursor "CURSOR" "cursor": Cursor];
+
+    /// Pages through who likes a target, newest first.
+    Likers = 0x15, "LIKERS", Read, "[total, next, [[user, updated], ...]]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>)
+    [limit "LIMIT" "n": Limit, cursor "CURSOR" "cursor": Cursor];
+
+    /// Lists the kinds by name, each with how many targets have a count and the sum of those.
+    Kinds = 0x16, "KINDS", Read, "[[kind, type, targets, total], ...]" () [];
+
+    /// Gives a fingerprint of all records. Servers that hold the same records give the same one.
+    Digest = 0x40, "DIGEST", Admin, "a string" () [];
+
+    /// Writes a snapshot that holds every earlier write, and replies when it is on disk.
+    Snapshot = 0x41, "SNAPSHOT", Admin, "OK" () [];
+
+    /// Starts a transaction: later commands are queued until `EXEC` or `DISCARD`.
+    Multi = 0x60, "MULTI", Connection, "OK" () [];
+
+    /// Runs the queued commands in isolation. They survive a crash together or not at all.
+    Exec = 0x61, "EXEC", Connection, "[reply, ...]" () [];
+
+    /// Drops the queued commands.
+    Discard = 0x62, "DISCARD", Connection, "OK" () [];
+
+    /// Checks that the server answers.
+    Ping = 0x63, "PING", Connection, "PONG, or the message"
+    (message "message": Option<&'a [u8]>) [];
+
+    /// Sends the message back.
+    Echo = 0x64, "ECHO", Connection, "the message" (message "message": &'a [u8]) [];
+
+    /// Picks RESP 2 or 3, then takes `AUTH user password` and `SETNAME name`.
+    Hello = 0x65, "HELLO", Greeting, "a map that describes the server"
+    (version "version": Option<&'a [u8]>, options "option": Vec<&'a [u8]>) [];
+
+    /// Signs in with a password, or with a user name and a password.
+    Auth = 0x66, "AUTH", Greeting, "OK"
+    (first "user-or-password": &'a [u8], second "password": Option<&'a [u8]>) [];
+
+    /// Closes the connection after the replies to all earlier requests.
+    Quit = 0x67, "QUIT", Greeting, "OK" () [];
+
+    /// Accepts database 0, the only one.
+    Select = 0x68, "SELECT", Connection, "OK" (index "index": &'a [u8]) [];
+
+    /// Takes `ID`, `GETNAME`, `SETNAME name` or `SETINFO attribute value`.
+    Client = 0x69, "CLIENT", Connection, "the id, the name or OK"
+    (subcommand "subcommand": &'a [u8], arguments "argument": Vec<&'a [u8]>) [];
+
+    /// Describes the running server, in all sections or in those named.
+    Info = 0x6A, "INFO", Connection, "lines of name:value"
+    (sections "section": Vec<&'a [u8]>) [];
+
+    /// Describes the commands. Takes `COUNT`, `LIST`, `INFO [name ...]` or `DOCS [name ...]`.
+    Command = 0x6B, "COMMAND", Connection, "as in Redis"
+    (subcommand "subcommand": Option<&'a [u8]>, names "name": Vec<&'a [u8]>) [];
+
+    /// Takes `GET pattern ...` and gives the settings whose names match.
+    Config = 0x6C, "CONFIG", Connection, "a map of settings"
+    (subcommand "subcommand": &'a [u8], patterns "pattern": Vec<&'a [u8]>) [];
+}

@@ -1,0 +1,105 @@
+//! Writes replies in a connection's encoding, so that a command's reply is described once.
+
+use crate::{Atom, Id, Refusal, binary, resp};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    #[default]
+    Resp2,
+    Resp3,
+    Binary,
+}
+
+/// A buffer of encoded replies. A reply ends when its last array has all its items.
+#[derive(Debug, Default)]
+pub struct Replies {
+    pub dialect: Dialect,
+    /// Take bytes from here only between replies.
+    pub bytes: Vec<u8>,
+    frame_start: usize,
+    /// Atoms that the open binary frame still needs.
+    owed: u64,
+}
+
+impl Replies {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn atom(&mut self, atom: Atom<'_>) {
+        match self.dialect {
+            Dialect::Binary => self.framed(atom),
+            Dialect::Resp3 if atom == Atom::Nil => self.bytes.extend_from_slice(b"_\r\n"),
+            Dialect::Resp2 | Dialect::Resp3 => resp::put_atom(&mut self.bytes, atom),
+        }
+    }
+
+    #[inline(always)]
+    fn framed(&mut self, atom: Atom<'_>) {
+        if self.owed == 0 {
+            self.frame_start = binary::open_frame(&mut self.bytes);
+            self.owed = 1;
+        }
+        binary::put_atom(&mut self.bytes, atom);
+        if let Atom::Array(items) = atom {
+            self.owed += u64::from(items);
+        }
+        self.owed -= 1;
+        if self.owed == 0 {
+            binary::close_frame(&mut self.bytes, self.frame_start);
+        }
+    }
+
+    #[inline]
+    pub fn integer(&mut self, number: impl Into<i64>) {
+        self.atom(Atom::Integer(number.into()));
+    }
+
+    /// A count or a time. One that a signed integer cannot hold saturates.
+    #[inline]
+    pub fn unsigned(&mut self, number: u64) {
+        self.integer(i64::try_from(number).unwrap_or(i64::MAX));
+    }
+
+    pub fn text(&mut self, text: impl AsRef<[u8]>) {
+        self.atom(Atom::Bytes(text.as_ref()));
+    }
+
+    #[inline]
+    pub fn id(&mut self, id: Id<'_>) {
+        self.atom(id.atom());
+    }
+
+    pub fn nil(&mut self) {
+        self.atom(Atom::Nil);
+    }
+
+    /// Starts an array; the next `items` values are its items.
+    #[inline]
+    pub fn array(&mut self, items: usize) {
+        self.atom(Atom::Array(items as u32));
+    }
+
+    /// Starts a map, which outside RESP 3 is an array of keys and values.
+    pub fn map(&mut self, pairs: usize) {
+        match self.dialect {
+            Dialect::Resp3 => resp::put_header(&mut self.bytes, b'%', pairs as i64),
+            Dialect::Resp2 | Dialect::Binary => self.array(pairs * 2),
+        }
+    }
+
+    /// A fixed word such as `OK`, which RESP tells apart from a string.
+    pub fn status(&mut self, word: &'static str) {
+        match self.dialect {
+            Dialect::Binary => self.text(word),
+            Dialect::Resp2 | Dialect::Resp3 => {
+                resp::put_line(&mut self.bytes, b'+', word.as_bytes())
+            }
+        }
+    }
+
+    pub fn refuse(&mut self, refusal: &Refusal) {
+        self.atom(Atom::Error(refusal.to_string().as_bytes()));
+    }
+}

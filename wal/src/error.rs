@@ -1,0 +1,39 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is damaged at offset {offset}: {cause}", path.display())]
+    Damaged { path: PathBuf, offset: u64, cause: String },
+    #[error("{} is incomplete: {cause}", dir.display())]
+    Missing { dir: PathBuf, cause: String },
+    #[error("the log is closed because an earlier write or sync failed")]
+    Poisoned,
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, offset: u64, cause: impl ToString) -> Self {
+        Error::Damaged { path: path.into(), offset, cause: cause.to_string() }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Error::Io { cause, .. }
+            if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+}
+
+/// Names the action and the file in an IO error.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.into(), cause })
+    }
+}

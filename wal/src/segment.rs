@@ -1,0 +1,155 @@
+//! The files of one log, and the walk over one file's frames.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::disk::{self, Access, Disk, DiskFile};
+use crate::error::Doing;
+use crate::format::{FileHeader, Frame, FrameType, SEGMENT_MAGIC};
+use crate::{Entry, Error, Identity, Result};
+
+const EXTENSION: &str = "log";
+
+/// A segment is written under this name first, so one with a proper name has a whole header.
+const UNFINISHED: &str = ".unfinished";
+
+/// A directory of segments, each named after the index of its first entry.
+#[derive(Clone, Debug)]
+pub struct SegmentDir {
+    pub disk: Arc<dyn Disk>,
+    pub dir: PathBuf,
+}
+
+impl SegmentDir {
+    /// The first index of each segment, in order.
+    pub fn list(&self) -> Result<Vec<u64>> {
+        disk::list_numbered(&*self.disk, &self.dir, EXTENSION)
+    }
+
+    pub fn path(&self, first_index: u64) -> PathBuf {
+        self.dir.join(disk::numbered(first_index, EXTENSION))
+    }
+
+    pub fn size(&self, first_index: u64) -> Result<u64> {
+        let path = self.path(first_index);
+        self.disk.size(&path).doing("read", &path)
+    }
+
+    pub(crate) fn is_empty(&self, first_index: u64) -> Result<bool> {
+        Ok(self.size(first_index)? == FileHeader::BYTES as u64)
+    }
+
+    /// Maps a segment that nothing is changing.
+    pub fn map(&self, first_index: u64) -> Result<Segment> {
+        let path = self.path(first_index);
+        let bytes = self.disk.map(&path).doing("read", &path)?;
+        let header = FileHeader::decode(&bytes, SEGMENT_MAGIC);
+        let header = header.map_err(|cause| Error::damaged(&path, 0, cause))?;
+        if header.first_index != first_index {
+            let cause = format!("it starts at entry {}, not as named", header.first_index);
+            return Err(Error::damaged(&path, 0, cause));
+        }
+        Ok(Segment { path, header, bytes })
+    }
+
+    /// Removes the segments that hold only entries before `index`, oldest first. The newest
+    /// always stays, so this is safe beside a [`Log`](crate::Log) that is appending.
+    pub fn drop_before(&self, index: u64) -> Result<()> {
+        for pair in self.list()?.windows(2).take_while(|pair| pair[1] <= index) {
+            // An empty successor may belong to a rotation that is yet to finish, or to fail.
+            if !self.is_empty(pair[1])? {
+                self.remove(pair[0])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes an empty segment. Its name is durable once the directory is synced.
+    pub(crate) fn create(&self, header: FileHeader) -> Result<Box<dyn DiskFile>> {
+        let (unfinished, path) = (self.dir.join(UNFINISHED), self.path(header.first_index));
+        let file = self.disk.open(&unfinished, Access::Create).doing("create", &unfinished)?;
+        file.write_at(&header.encode(SEGMENT_MAGIC), 0).doing("write", &unfinished)?;
+        file.sync().doing("sync", &unfinished)?;
+        self.disk.rename(&unfinished, &path).doing("create", &path)?;
+        Ok(file)
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.dir).doing("sync", &self.dir)
+    }
+
+    /// Removes a segment for good before anything else happens, so no gap can open.
+    pub(crate) fn remove(&self, first_index: u64) -> Result<()> {
+        disk::remove_if_present(&*self.disk, &self.path(first_index))?;
+        self.sync()
+    }
+
+    pub(crate) fn missing(&self, cause: impl ToString) -> Error {
+        Error::Missing { dir: self.dir.clone(), cause: cause.to_string() }
+    }
+}
+
+/// One segment's bytes.
+#[derive(Debug)]
+pub struct Segment {
+    pub path: PathBuf,
+    pub(crate) header: FileHeader,
+    pub(crate) bytes: Bytes,
+}
+
+impl Segment {
+    pub fn identity(&self) -> Identity {
+        self.header.identity
+    }
+
+    pub(crate) fn frames(&self) -> Frames<'_> {
+        Frames { segment: self, offset: FileHeader::BYTES, next_index: self.header.first_index }
+    }
+
+    /// The entries up to the first frame that is not whole.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.frames().filter_map(|(frame, payload)| match frame.frame_type {
+            FrameType::Entry(entry_type) => Some(Entry { id: frame.id, entry_type, payload }),
+            FrameType::Synced | FrameType::End => None,
+        })
+    }
+
+    /// The offset of the end mark, if the file ends in one.
+    pub(crate) fn end_mark(&self) -> Option<u64> {
+        let offset = self.bytes.len().checked_sub(Frame::BYTES)?;
+        let frame = Frame::decode(&self.bytes[offset..], self.header.salt, |_| true)?;
+        (frame.frame_type == FrameType::End).then_some(offset as u64)
+    }
+
+    /// Every whole frame header from `offset` on with an index from `index` on, wherever it is.
+    pub(crate) fn headers_from(&self, offset: usize, index: u64) -> impl Iterator<Item = Frame> {
+        let reachable = index..=index.saturating_add(self.bytes.len() as u64);
+        (offset..self.bytes.len()).filter_map(move |offset| {
+            Frame::decode(&self.bytes[offset..], self.header.salt, |i| reachable.contains(&i))
+        })
+    }
+}
+
+/// Walks frames that are whole and in sequence.
+#[derive(Debug)]
+pub(crate) struct Frames<'a> {
+    segment: &'a Segment,
+    pub offset: usize,
+    pub next_index: u64,
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = (Frame, &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let rest = &self.segment.bytes[self.offset..];
+        let frame = Frame::decode(rest, self.segment.header.salt, |i| i == self.next_index)?;
+        let payload =
+            rest[Frame::BYTES..].get(..frame.length as usize).filter(|p| frame.covers(p))?;
+        self.offset += Frame::BYTES + payload.len();
+        self.next_index += u64::from(matches!(frame.frame_type, FrameType::Entry(_)));
+        Some((frame, payload))
+    }
+}
