@@ -56,6 +56,13 @@ impl Replies {
         self.atom(Atom::Integer(number.into()));
     }
 
+    /// An array of integers.
+    #[inline(always)]
+    pub fn integers<const N: usize>(&mut self, numbers: [i64; N]) {
+        self.atom(Atom::Array(N as u32));
+        numbers.into_iter().for_each(|number| self.atom(Atom::Integer(number)));
+    }
+
     /// A count or a time. One that a signed integer cannot hold saturates.
     #[inline]
     pub fn unsigned(&mut self, number: u64) {

@@ -16,7 +16,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn damaged(path: &Path, offset: u64, cause: impl ToString) -> Self {
+    pub fn damaged(path: &Path, offset: u64, cause: impl ToString) -> Self {
         Error::Damaged { path: path.into(), offset, cause: cause.to_string() }
     }
 

@@ -42,13 +42,14 @@ pub struct Log {
 }
 
 impl Log {
-    /// Starts a log, in a directory without segments, whose first entry will be `first_index`.
+    /// Starts a log whose first entry will be `first_index`, in place of any that is there.
     pub fn create(
         segments: SegmentDir,
         options: LogOptions,
         identity: Identity,
         first_index: u64,
     ) -> Result<Self> {
+        segments.list()?.into_iter().try_for_each(|first| segments.remove(first))?;
         segments.create(FileHeader::new(identity, first_index))?;
         let tail = scan::survey(&segments, first_index..=u64::MAX).sound()?;
         Self::resume(segments, options, &tail)

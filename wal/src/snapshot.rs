@@ -43,6 +43,13 @@ impl Snapshots {
         self.sync()
     }
 
+    /// Keeps a damaged snapshot for inspection, under a name that is not listed.
+    pub fn set_aside(&self, index: u64) -> Result<()> {
+        let path = self.path(index);
+        self.disk.rename(&path, &path.with_extension("damaged")).doing("rename", &path)?;
+        self.sync()
+    }
+
     /// Clears up after a crash: drops a half-written snapshot and makes the others' names durable.
     pub fn settle(&self) -> Result<()> {
         disk::remove_if_present(&*self.disk, &self.dir.join(UNFINISHED))?;

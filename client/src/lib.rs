@@ -1,0 +1,26 @@
+//! The client for Plaudit, an in-memory like server.
+//!
+//! ```no_run
+//! # async fn example() -> plaudit_client::Result<()> {
+//! let client = plaudit_client::Client::connect("127.0.0.1:7420").await?;
+//! let vote = client.like("post", 42, "ann").await?;
+//! let feed = client.feed("post", "ann", [42, 43]).await?;
+//! assert_eq!((feed[0].count, feed[0].liked), (vote.count, true));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Client`] is a cheap handle on one connection. Calls from all its clones and tasks are
+//! pipelined together, and take effect in the order in which they were made.
+
+mod call;
+mod client;
+mod error;
+mod link;
+mod reply;
+
+pub use call::Call;
+pub use client::{Client, PageOptions, VoteOptions};
+pub use error::{Error, Result};
+pub use plaudit_protocol::{Code, Cursor, Id, Refusal, Request, Value};
+pub use reply::{FeedItem, KindSummary, ListItem, OwnedId, Page, Record, Vote};

@@ -1,0 +1,202 @@
+//! Typed replies.
+
+use std::fmt;
+
+use plaudit_protocol::binary::Atoms;
+use plaudit_protocol::limits::LIST_ITEMS;
+use plaudit_protocol::{Atom, Cursor, Id, Refusal, Value};
+
+use crate::{Error, Result};
+
+/// An id from a reply. A reference to it can be passed wherever an id is taken.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum OwnedId {
+    Number(u64),
+    Text(String),
+}
+
+impl<'a> From<&'a OwnedId> for Id<'a> {
+    fn from(id: &'a OwnedId) -> Self {
+        match id {
+            OwnedId::Number(number) => Id::Number(*number),
+            OwnedId::Text(text) => text.into(),
+        }
+    }
+}
+
+impl fmt::Display for OwnedId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Id::from(self).fmt(f)
+    }
+}
+
+/// A reply's type. `head` is the value's first atom, and `rest` holds any others.
+pub trait FromReply: Sized {
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self>;
+}
+
+#[inline]
+pub(crate) fn read<T: FromReply>(body: &[u8]) -> Result<T> {
+    let mut atoms = Atoms::new(body);
+    match atoms.next() {
+        Some(Atom::Error(text)) => Err(Refusal::from_text(text).into()),
+        head => head.and_then(|head| T::from_reply(head, &mut atoms)).ok_or(Error::UnexpectedReply),
+    }
+}
+
+#[inline]
+fn next<T: FromReply>(atoms: &mut Atoms<'_>) -> Option<T> {
+    T::from_reply(atoms.next()?, atoms)
+}
+
+/// Replies that are arrays of fixed length. A newer server may add items at the end.
+macro_rules! records {
+    ($($(#[$doc:meta])+ $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ })+) => {$(
+        $(#[$doc])+
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)+
+        }
+
+        impl FromReply for $name {
+            #[inline]
+            fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+                let Atom::Array(mut items) = head else { return None };
+                $(
+                    items = items.checked_sub(1)?;
+                    let $field = next(rest)?;
+                )+
+                (0..items).try_for_each(|_| Value::from_atoms(rest).map(drop))?;
+                Some(Self { $($field),+ })
+            }
+        }
+    )+};
+}
+
+records! {
+    /// The state of a target just after a like or an unlike.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    Vote {
+        count: u64,
+        liked: bool,
+        /// Whether `liked` flipped.
+        changed: bool,
+    }
+
+    /// One target as one user sees it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    FeedItem {
+        count: u64,
+        liked: bool,
+    }
+
+    /// One user's vote on one target. Times are Unix milliseconds.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    Record {
+        liked: bool,
+        created: u64,
+        updated: u64,
+    }
+
+    /// Part of a list, newest first.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    Page {
+        /// The length of the whole list.
+        total: u64,
+        /// Where the following page starts, if there is one.
+        next: Option<Cursor>,
+        items: Vec<ListItem>,
+    }
+
+    /// A liked target or a liking user, and the time of the like.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    ListItem {
+        id: OwnedId,
+        updated: u64,
+    }
+
+    /// The size of one kind.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    KindSummary {
+        name: String,
+        kind_type: String,
+        /// Targets whose count is not zero.
+        targets: u64,
+        /// The sum of their counts.
+        total: i64,
+    }
+}
+
+impl FromReply for i64 {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+        if let Atom::Integer(number) = head { Some(number) } else { None }
+    }
+}
+
+impl FromReply for u64 {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        i64::from_reply(head, rest)?.try_into().ok()
+    }
+}
+
+impl FromReply for bool {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        Some(i64::from_reply(head, rest)? != 0)
+    }
+}
+
+impl FromReply for String {
+    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+        String::from_utf8(head.text()?.into_owned()).ok()
+    }
+}
+
+impl FromReply for OwnedId {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        match head {
+            Atom::Decimal(number) => Some(OwnedId::Number(number)),
+            _ => String::from_reply(head, rest).map(OwnedId::Text),
+        }
+    }
+}
+
+impl FromReply for Cursor {
+    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+        str::from_utf8(&head.text()?).ok()?.parse().ok()
+    }
+}
+
+impl FromReply for () {
+    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+        matches!(head, Atom::Bytes(_)).then_some(())
+    }
+}
+
+impl FromReply for Value {
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        Value::from_atoms(&mut std::iter::once(head).chain(rest))
+    }
+}
+
+impl<T: FromReply> FromReply for Option<T> {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        if head == Atom::Nil { Some(None) } else { T::from_reply(head, rest).map(Some) }
+    }
+}
+
+impl<T: FromReply> FromReply for Vec<T> {
+    #[inline]
+    fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
+        let Atom::Array(count) = head else { return None };
+        let mut items = Vec::with_capacity(LIST_ITEMS.min(count as usize));
+        for _ in 0..count {
+            items.push(next(rest)?);
+        }
+        Some(items)
+    }
+}

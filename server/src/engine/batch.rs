@@ -1,0 +1,212 @@
+//! One connection's requests that wait for the log, and its replies.
+//!
+//! Whatever is pipelined behind a write joins the write's batch, unlogged, and is answered at its
+//! own place among the writes. Otherwise each like-then-read pair would cost a sync.
+
+use plaudit_protocol::{Code, Dialect, Refusal, Replies, Request, binary};
+
+use super::answer;
+use crate::state::{Outcome, State};
+use crate::stored::{Op, OpWriter};
+
+/// Reads are left unanswered past this, and the connection must close. Only a transaction can get
+/// here, since its replies cannot be sent as they are made.
+pub const MAX_REPLY_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// Replies that are ready to send.
+    pub replies: Replies,
+    steps: Vec<Step>,
+    ops: OpWriter,
+    writes: usize,
+    /// The queued reads, as binary frames.
+    reads: Vec<u8>,
+    /// Replies that were known at once but wait their turn, and how many bytes have a step.
+    held: Replies,
+    held_in_steps: usize,
+    weight: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Writes(usize),
+    Read,
+    /// So many bytes of `held`.
+    Held(usize),
+    Switch(Dialect),
+    /// The following `steps` are one transaction's.
+    Transaction {
+        commands: usize,
+        steps: usize,
+        writes: usize,
+    },
+}
+
+/// What a batch is answered from.
+pub(super) trait Source {
+    /// The outcomes of the next writes, or why none of the batch's writes were made.
+    fn outcomes(&mut self, writes: usize) -> Result<&[Outcome], &Refusal>;
+    /// The state after the writes asked for so far.
+    fn state(&self) -> &State;
+}
+
+/// For a batch without writes.
+impl Source for &State {
+    fn outcomes(&mut self, _: usize) -> Result<&[Outcome], &Refusal> {
+        Ok(&[])
+    }
+
+    fn state(&self) -> &State {
+        self
+    }
+}
+
+impl Batch {
+    /// Whether nothing waits, so that a reply can be given at once.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.writes
+    }
+
+    /// The work in the batch, counted in writes and items read.
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    #[inline]
+    pub fn queued_bytes(&self) -> usize {
+        self.ops.bytes().len() + self.reads.len() + self.held.bytes.len()
+    }
+
+    pub(super) fn op_bytes(&self) -> &[u8] {
+        self.ops.bytes()
+    }
+
+    /// Where to write the reply to a request that needs nothing from the state.
+    pub fn direct(&mut self) -> &mut Replies {
+        if self.is_empty() { &mut self.replies } else { &mut self.held }
+    }
+
+    /// Changes the encoding of all later replies.
+    pub fn switch(&mut self, dialect: Dialect) {
+        if self.is_empty() {
+            self.replies.dialect = dialect;
+        } else {
+            self.push(Step::Switch(dialect));
+        }
+        self.held.dialect = dialect;
+    }
+
+    #[inline(always)]
+    fn step_over_held(&mut self) {
+        let held = self.held.bytes.len();
+        if held > self.held_in_steps {
+            self.steps.push(Step::Held(held - self.held_in_steps));
+            self.held_in_steps = held;
+        }
+    }
+
+    fn push(&mut self, step: Step) {
+        self.step_over_held();
+        self.steps.push(step);
+    }
+
+    #[inline(always)]
+    pub fn push_write(&mut self, op: &Op<'_>) {
+        self.step_over_held();
+        match self.steps.last_mut() {
+            Some(Step::Writes(writes)) => *writes += 1,
+            _ => self.steps.push(Step::Writes(1)),
+        }
+        self.ops.push(op);
+        self.writes += 1;
+        self.weight += 1;
+    }
+
+    pub fn push_read(&mut self, request: &Request<'_>) {
+        self.push(Step::Read);
+        binary::put_request(&mut self.reads, request);
+        self.weight += answer::weight(request);
+    }
+
+    /// Adds the `commands` writes and reads of `inner`, to be answered as one array.
+    pub fn push_transaction(&mut self, inner: &Batch, commands: usize) {
+        self.push(Step::Transaction { commands, steps: inner.steps.len(), writes: inner.writes });
+        self.steps.extend_from_slice(&inner.steps);
+        // Keeps a later write from joining the transaction's last step.
+        self.steps.push(Step::Held(0));
+        self.ops.append(&inner.ops);
+        self.reads.extend_from_slice(&inner.reads);
+        self.writes += inner.writes;
+        self.weight += inner.weight + 1;
+    }
+
+    /// For each queued read, how many of the batch's writes come before it.
+    pub(super) fn read_positions(&self) -> impl Iterator<Item = usize> {
+        let mut position = 0;
+        self.steps.iter().filter_map(move |step| {
+            if let Step::Writes(writes) = step {
+                position += writes;
+            }
+            matches!(step, Step::Read).then_some(position)
+        })
+    }
+
+    /// Writes the reply to everything queued, and empties the queue.
+    pub(super) fn answer(&mut self, source: &mut impl Source) {
+        self.step_over_held();
+        let Self { replies, steps, .. } = self;
+        let (mut reads, mut held) = (&self.reads[..], &self.held.bytes[..]);
+        let mut next_read = || {
+            let body = binary::body(reads).unwrap_or_default();
+            reads = &reads[binary::PREFIX_BYTES + body.len()..];
+            body
+        };
+        let mut steps = steps.iter();
+        while let Some(&step) = steps.next() {
+            match step {
+                Step::Writes(writes) => match source.outcomes(writes) {
+                    Ok(outcomes) => outcomes.iter().for_each(|&one| answer::outcome(one, replies)),
+                    Err(refusal) => (0..writes).for_each(|_| replies.refuse(refusal)),
+                },
+                Step::Read if replies.bytes.len() > MAX_REPLY_BYTES => {}
+                Step::Read => match binary::read_request(next_read()) {
+                    Ok(Ok(request)) => answer::read(source.state(), &request, replies),
+                    _ => unreachable!("a request that was accepted reads back"),
+                },
+                Step::Held(bytes) => {
+                    replies.bytes.extend_from_slice(held.split_off(..bytes).unwrap_or_default());
+                }
+                Step::Switch(dialect) => replies.dialect = dialect,
+                Step::Transaction { commands, steps: inner, writes } => match source.outcomes(0) {
+                    Err(refusal) if writes > 0 => {
+                        let message = format_args!("Transaction discarded because of: {refusal}");
+                        replies.refuse(&Refusal::new(Code::ExecAbort, message));
+                        let dropped =
+                            steps.by_ref().take(inner).filter(|s| matches!(s, Step::Read));
+                        dropped.for_each(|_| _ = next_read());
+                    }
+                    _ => replies.array(commands),
+                },
+            }
+        }
+        self.steps.clear();
+        self.ops.clear();
+        self.reads.clear();
+        self.held.bytes.clear();
+        (self.writes, self.held_in_steps, self.weight) = (0, 0, 0);
+    }
+
+    /// Gives back the memory of a batch that has nothing queued or unsent.
+    pub fn release(&mut self) {
+        let dialect = self.replies.dialect;
+        *self = Self::default();
+        self.switch(dialect);
+    }
+}

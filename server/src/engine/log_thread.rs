@@ -1,0 +1,75 @@
+//! The thread that writes and syncs the log, so that nothing else waits for the disk.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+use plaudit_protocol::Refusal;
+use plaudit_wal::{Entry, Log, LogId};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::{Shared, Stopped, disk_refusal};
+
+/// After this long without a write, the log notes that its last entry is synced.
+const IDLE: Duration = Duration::from_millis(100);
+
+/// A payload handed back: durable at this id, or refused without a trace.
+pub type Logged = (Vec<u8>, Result<LogId, Refusal>);
+
+#[derive(Debug)]
+pub struct LogHandle {
+    payloads: crossbeam_channel::Sender<Vec<u8>>,
+    logged: mpsc::Receiver<Logged>,
+}
+
+impl LogHandle {
+    pub fn begin(&self, payload: Vec<u8>) -> Result<(), Stopped> {
+        self.payloads.send(payload).or(Err(Stopped))
+    }
+
+    pub async fn finish(&mut self) -> Result<Logged, Stopped> {
+        self.logged.recv().await.ok_or(Stopped)
+    }
+}
+
+pub fn spawn(shared: Arc<Shared>, mut log: Log) -> (LogHandle, JoinHandle<()>) {
+    let (payloads, inbox) = crossbeam_channel::bounded::<Vec<u8>>(1);
+    let (outbox, logged) = mpsc::channel(1);
+    let work = move || {
+        let (mut patience, mut refusing) = (IDLE, false);
+        loop {
+            let outcome = match inbox.recv_timeout(std::mem::replace(&mut patience, IDLE)) {
+                Ok(payload) => {
+                    let entry = Entry::data(log.last().index + 1, &payload);
+                    let outcome = log.append([entry]).and_then(|()| log.sync());
+                    if !log.is_poisoned() {
+                        shared.stats.log_syncs.add(1);
+                        let verdict = outcome.as_ref().map(|()| entry.id).map_err(disk_refusal);
+                        // Only a committer that has failed is no longer listening.
+                        let _ = outbox.blocking_send((payload, verdict));
+                    }
+                    match (&outcome, std::mem::replace(&mut refusing, outcome.is_err())) {
+                        (Err(error), false) => tracing::error!("refusing writes: {error}"),
+                        (Ok(()), true) => tracing::info!("taking writes again"),
+                        _ => {}
+                    }
+                    outcome
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    patience = Duration::MAX;
+                    log.vouch()
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+            };
+            if let (Err(error), true) = (outcome, log.is_poisoned()) {
+                return shared.fail(error);
+            }
+        }
+        match log.close() {
+            Err(error) if !error.is_disk_full() => shared.fail(error),
+            _ => {}
+        }
+    };
+    (LogHandle { payloads, logged }, tokio::task::spawn_blocking(work))
+}

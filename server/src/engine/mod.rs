@@ -1,0 +1,195 @@
+//! Runs the state behind the log: a write is batched, logged, synced and only then applied.
+//!
+//! ```text
+//! connections -> committer -> log thread -> committer applies -> connections
+//!                                                   |
+//!           scanner (digests, snapshots) -----> archivist (thread: events, snapshots)
+//! ```
+//!
+//! Reads take the lock on the caller's thread, between entries, and so see only durable writes.
+
+mod answer;
+mod archivist;
+mod batch;
+mod committer;
+mod log_thread;
+mod scanner;
+mod stats;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use plaudit_protocol::{Refusal, Replies, Request};
+use plaudit_wal::LogId;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::state::State;
+use crate::store::{Recovered, Store};
+pub use batch::{Batch, MAX_REPLY_BYTES};
+use committer::Job;
+use scanner::Errand;
+pub use stats::Stats;
+
+#[derive(Clone, Copy, Debug)]
+pub struct EngineOptions {
+    /// A snapshot is taken this long after the last one, if anything changed.
+    pub snapshot_interval: Duration,
+    /// Or once this much is logged, unless the last snapshot was larger.
+    pub snapshot_log_bytes: u64,
+    pub max_tokens: u32,
+}
+
+/// The engine has stopped, and the outcome of the request is unknown.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the engine has stopped")]
+pub struct Stopped;
+
+#[derive(Debug)]
+struct Shared {
+    machine: RwLock<Machine>,
+    options: EngineOptions,
+    stats: Stats,
+    failure: OnceLock<String>,
+    failed: CancellationToken,
+}
+
+#[derive(Debug)]
+struct Machine {
+    state: State,
+    /// The last entry that is in the state.
+    applied: LogId,
+}
+
+impl Shared {
+    /// Stops the engine rather than let it serve doubtful state.
+    fn fail(&self, cause: impl ToString) {
+        self.failure.get_or_init(|| cause.to_string());
+        self.failed.cancel();
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Engine {
+    shared: Arc<Shared>,
+    jobs: mpsc::UnboundedSender<Job>,
+    errands: mpsc::UnboundedSender<Errand>,
+}
+
+/// The engine's tasks and threads.
+#[derive(Debug)]
+pub struct Workers {
+    shared: Arc<Shared>,
+    stop: CancellationToken,
+    tasks: [JoinHandle<()>; 4],
+}
+
+impl Engine {
+    /// Must be called within a runtime.
+    pub fn start(store: Store, recovered: Recovered, options: EngineOptions) -> (Self, Workers) {
+        let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
+        let shared = Arc::new(Shared {
+            machine: RwLock::new(Machine { state, applied: log.last() }),
+            options,
+            stats: Stats::default(),
+            failure: OnceLock::new(),
+            failed: CancellationToken::new(),
+        });
+        shared.stats.snapshot_index.set(snapshot_index);
+        shared.stats.snapshot_bytes.set(store.snapshots.size(snapshot_index).unwrap_or(0));
+        shared.stats.log_bytes_since_snapshot.set(replayed_bytes);
+        let stop = shared.failed.child_token();
+        // Each connection has at most one job or errand under way, which bounds both queues.
+        let ((jobs, job_queue), (errands, errand_queue)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (archive, archivist) = archivist::spawn(shared.clone(), store, log.identity(), history);
+        let (log, log_thread) = log_thread::spawn(shared.clone(), log);
+        let tasks = [
+            tokio::spawn(committer::run(
+                shared.clone(),
+                job_queue,
+                log,
+                archive.clone(),
+                stop.clone(),
+            )),
+            tokio::spawn(scanner::run(shared.clone(), errand_queue, archive, stop.clone())),
+            log_thread,
+            archivist,
+        ];
+        (Self { shared: shared.clone(), jobs, errands }, Workers { shared, stop, tasks })
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.shared.stats
+    }
+
+    /// Looks at the state and the index of its last entry.
+    pub fn inspect<T>(&self, look: impl FnOnce(&State, u64) -> T) -> T {
+        let machine = self.shared.machine.read();
+        look(&machine.state, machine.applied.index)
+    }
+
+    /// Answers a read at once.
+    #[inline]
+    pub fn read(&self, request: &Request<'_>, replies: &mut Replies) {
+        answer::read(&self.shared.machine.read().state, request, replies);
+    }
+
+    /// Runs what is queued in the batch and appends the replies to its own.
+    pub async fn run(&self, batch: &mut Batch) -> Result<(), Stopped> {
+        if batch.writes() == 0 {
+            batch.answer(&mut &self.shared.machine.read().state);
+        } else {
+            let (done, answered) = oneshot::channel();
+            self.jobs.send(Job { batch: std::mem::take(batch), done }).or(Err(Stopped))?;
+            *batch = answered.await.or(Err(Stopped))?;
+        }
+        Ok(())
+    }
+
+    pub async fn digest(&self) -> Result<String, Stopped> {
+        self.send_errand(Errand::Digest).await
+    }
+
+    /// Completes once a snapshot with every earlier write is on disk.
+    pub async fn snapshot(&self) -> Result<Result<(), Refusal>, Stopped> {
+        self.send_errand(Errand::Snapshot).await
+    }
+
+    async fn send_errand<T>(&self, errand: fn(oneshot::Sender<T>) -> Errand) -> Result<T, Stopped> {
+        let (done, outcome) = oneshot::channel();
+        self.errands.send(errand(done)).or(Err(Stopped))?;
+        outcome.await.or(Err(Stopped))
+    }
+}
+
+impl Workers {
+    /// Completes if the engine stops by itself.
+    pub async fn failed(&self) {
+        self.shared.failed.cancelled().await;
+    }
+
+    /// Finishes the writes under way and closes the files.
+    pub async fn stop(self) -> anyhow::Result<()> {
+        self.stop.cancel();
+        for task in self.tasks {
+            task.await?;
+        }
+        self.shared.failure.get().map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
+    }
+}
+
+/// What a caller is told of a write that the disk would not take.
+fn disk_refusal(error: &plaudit_wal::Error) -> Refusal {
+    match error {
+        _ if error.is_disk_full() => {
+            Refusal::new(plaudit_protocol::Code::DiskFull, "the disk is full")
+        }
+        plaudit_wal::Error::Io { cause, .. } => {
+            Refusal::err(format_args!("the disk failed: {cause}"))
+        }
+        _ => Refusal::err("the disk failed; the server's log has the cause"),
+    }
+}

@@ -1,0 +1,16 @@
+//! The Plaudit server and its command line. `docs/architecture.md` is the map.
+//!
+//! This library exists for the program, its tests and its benchmarks, and has no stable API.
+//! Services use `plaudit-client`.
+
+pub mod cli;
+pub mod engine;
+mod machine;
+mod memory;
+mod net;
+mod progress;
+pub mod server;
+pub mod settings;
+pub mod state;
+pub mod store;
+pub mod stored;

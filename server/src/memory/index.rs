@@ -1,0 +1,191 @@
+//! A hash index from keys that are kept elsewhere to their numbers.
+//!
+//! It is not a library's table because lookups must be split into steps that prefetch, and
+//! because it grows one small piece at a time.
+
+use super::prefetch::prefetch;
+
+const PIECES: usize = 256;
+
+/// Below this many slots one piece serves, which keeps small kinds small.
+const SINGLE_PIECE_SLOTS: usize = 1 << 13;
+
+/// Callers pass each key's 64-bit hash, and where slots move, a way to hash a number's key again.
+#[derive(Debug)]
+pub struct Index {
+    pieces: Box<[Piece]>,
+}
+
+/// Open addressing with linear probing. A slot is zero, or holds a number plus one in the bits of
+/// `mask` and bits of the key's hash in the rest.
+#[derive(Debug)]
+struct Piece {
+    slots: Box<[u32]>,
+    used: u32,
+    mask: u32,
+}
+
+impl Default for Index {
+    fn default() -> Self {
+        Self { pieces: Box::new([Piece::new(4, 0)]) }
+    }
+}
+
+impl Index {
+    #[inline(always)]
+    fn piece_of(&self, hash: u64) -> usize {
+        (hash >> 56) as usize & (self.pieces.len() - 1)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        let piece = &self.pieces[self.piece_of(hash)];
+        prefetch(&piece.slots[piece.home(hash)]);
+    }
+
+    /// The first number that may have this hash and that `accept` takes.
+    #[inline(always)]
+    pub fn find(&self, hash: u64, accept: impl Fn(u32) -> bool) -> Option<u32> {
+        let piece = &self.pieces[self.piece_of(hash)];
+        piece.position(hash, accept).map(|position| piece.number(piece.slots[position]))
+    }
+
+    /// Adds a key that is not there. `number` is below `u32::MAX`.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, number: u32, hash_of: impl Fn(u32) -> u64) {
+        let position = self.piece_of(hash);
+        let piece = &mut self.pieces[position];
+        piece.put(hash, number);
+        if piece.used as usize * 5 > piece.slots.len() * 4 - 5 {
+            self.grow(position, hash_of);
+        }
+    }
+
+    /// Makes room for `keys` in an empty index.
+    pub fn reserve(&mut self, keys: usize) {
+        if keys > SINGLE_PIECE_SLOTS {
+            self.pieces = spread(keys * 21 / 16, 0);
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, position: usize, hash_of: impl Fn(u32) -> u64) {
+        let old = &self.pieces[position];
+        // Hashing in a loop of its own lets the cache misses overlap.
+        let numbers = old.slots.iter().filter(|&&slot| slot != 0).map(|&slot| old.number(slot));
+        let numbers: Vec<u32> = numbers.collect();
+        let hashes: Vec<u64> = numbers.iter().map(|&number| hash_of(number)).collect();
+        let (slots, mask) = (old.slots.len() * 3 / 2, old.mask);
+        if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
+            self.pieces = spread(slots * 2, mask);
+        } else {
+            self.pieces[position] = Piece::new(slots, mask);
+        }
+        for (hash, number) in hashes.into_iter().zip(numbers) {
+            self.insert(hash, number, &hash_of as &dyn Fn(u32) -> u64);
+        }
+    }
+
+    pub fn remove(&mut self, hash: u64, number: u32, hash_of: impl Fn(u32) -> u64) {
+        let position = self.piece_of(hash);
+        let piece = &mut self.pieces[position];
+        let Some(mut hole) = piece.position(hash, |found| found == number) else { return };
+        piece.used -= 1;
+        // Moves back each later slot of the run that the hole would cut off from its home.
+        let mut next = piece.after(hole);
+        while piece.slots[next] != 0 {
+            let home = piece.home(hash_of(piece.number(piece.slots[next])));
+            let distance = |from: usize| (next + piece.slots.len() - from) % piece.slots.len();
+            if distance(home) >= distance(hole) {
+                piece.slots[hole] = piece.slots[next];
+                hole = next;
+            }
+            next = piece.after(next);
+        }
+        piece.slots[hole] = 0;
+    }
+}
+
+/// Pieces of staggered sizes, so that they do not all grow at the same moment.
+fn spread(slots: usize, mask: u32) -> Box<[Piece]> {
+    let least = slots / PIECES;
+    (0..PIECES).map(|piece| Piece::new(least + least * piece / PIECES / 2, mask)).collect()
+}
+
+impl Piece {
+    fn new(slots: usize, mask: u32) -> Self {
+        Self { slots: vec![0; slots].into(), used: 0, mask }
+    }
+
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        ((u64::from((hash >> 24) as u32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn after(&self, position: usize) -> usize {
+        if position + 1 == self.slots.len() { 0 } else { position + 1 }
+    }
+
+    #[inline(always)]
+    fn number(&self, slot: u32) -> u32 {
+        (slot & self.mask) - 1
+    }
+
+    /// The hash bits that neither the piece nor the home slot depends on, at the top.
+    #[inline(always)]
+    fn tag(&self, hash: u64) -> u32 {
+        (hash as u32) << 8 & !self.mask
+    }
+
+    #[inline(always)]
+    fn position(&self, hash: u64, accept: impl Fn(u32) -> bool) -> Option<usize> {
+        let (mut position, tag) = (self.home(hash), self.tag(hash));
+        loop {
+            match self.slots[position] {
+                0 => return None,
+                slot if slot & !self.mask == tag && accept(self.number(slot)) => {
+                    return Some(position);
+                }
+                _ => position = self.after(position),
+            }
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, hash: u64, number: u32) {
+        if number >= self.mask {
+            let wider = u32::MAX >> (number + 1).leading_zeros();
+            self.slots.iter_mut().for_each(|slot| *slot &= !wider | self.mask);
+            self.mask = wider;
+        }
+        let mut position = self.home(hash);
+        while self.slots[position] != 0 {
+            position = self.after(position);
+        }
+        self.slots[position] = self.tag(hash) | (number + 1);
+        self.used += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_exactly_what_was_inserted_and_not_removed() {
+        let hash_of = |number: u32| fastrand::Rng::with_seed(number.into()).u64(..);
+        let numbers = || (0..60_000).chain([1 << 31, u32::MAX - 1]);
+        let mut index = Index::default();
+        for number in numbers() {
+            index.insert(hash_of(number), number, hash_of);
+            if number % 3 == 2 {
+                index.remove(hash_of(number / 3), number / 3, hash_of);
+            }
+        }
+        for number in numbers() {
+            let found = index.find(hash_of(number), |found| found == number);
+            assert_eq!(found, (number >= 20_000).then_some(number));
+        }
+    }
+}

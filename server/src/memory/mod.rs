@@ -1,0 +1,17 @@
+//! Compact containers for the state. They know nothing of likes, and none of them pauses for long
+//! to grow.
+
+mod arena;
+mod block;
+mod column;
+mod index;
+mod lists;
+mod names;
+mod prefetch;
+
+pub use arena::Arena;
+pub use block::{Row, VALUE_BITS};
+pub use column::Column;
+pub use index::Index;
+pub use lists::{ById, ByTime, Lists, Relocate};
+pub use names::{Lookup, Names};

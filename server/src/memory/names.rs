@@ -1,0 +1,189 @@
+//! Ids interned to dense numbers.
+
+use std::hash::{BuildHasher, Hasher};
+
+use ahash::RandomState;
+use plaudit_protocol::Id;
+
+use super::prefetch::prefetch;
+use super::{Column, Index};
+
+/// A word from here up is the place of a text. The few numbers that large are kept as texts.
+const TEXT: u64 = 0xFF << 56;
+
+/// Starts the text of such a number; no id holds this byte.
+const LARGE_NUMBER: u8 = 0xFF;
+
+const TEXT_CHUNK: usize = 1 << 20;
+
+/// Gives each id a number, in order of arrival. Numbers thus depend on the log alone, not on
+/// hashes or shards, and can break ties in lists.
+#[derive(Debug, Default)]
+pub struct Names {
+    index: Index,
+    store: Store,
+    len: u32,
+}
+
+#[derive(Debug, Default)]
+struct Store {
+    /// Callers choose the ids, so the hash is keyed.
+    hasher: RandomState,
+    words: Column<u64>,
+    /// Each text is a length byte and that many bytes, within one chunk.
+    texts: Vec<Vec<u8>>,
+}
+
+/// A search under way. Taking many through each step in turn lets their cache misses overlap:
+/// [`Names::begin`], [`Names::narrow`], [`Names::finish`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lookup {
+    hash: u64,
+    /// The id's number: probably after `narrow`, surely after `finish`.
+    pub number: Option<u32>,
+}
+
+impl Names {
+    /// Numbers run from 0 to below this.
+    pub const CAPACITY: u32 = u32::MAX - 1;
+
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    pub fn has_room_for(&self, id: Id<'_>) -> bool {
+        self.len < Self::CAPACITY || self.find(id).is_some()
+    }
+
+    /// Makes room in an empty set of names.
+    pub fn reserve(&mut self, names: u32) {
+        self.index.reserve(names as usize);
+    }
+
+    #[inline(always)]
+    pub fn name(&self, number: u32) -> Id<'_> {
+        self.store.name(number)
+    }
+
+    #[inline(always)]
+    pub fn prefetch_name(&self, number: u32) {
+        self.store.words.prefetch(number);
+    }
+
+    /// A further step for texts, once the name's word is likely to be in the cache.
+    #[inline(always)]
+    pub fn prefetch_text(&self, number: u32) {
+        if let word @ TEXT.. = self.store.words.get(number) {
+            prefetch(&self.store.text_onward(word)[0]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn begin(&self, id: Id<'_>) -> Lookup {
+        let hash = self.store.hash(id);
+        self.index.prefetch(hash);
+        Lookup { hash, number: None }
+    }
+
+    #[inline(always)]
+    pub fn narrow(&self, lookup: &mut Lookup) {
+        lookup.number = self.index.find(lookup.hash, |_| true);
+        if let Some(number) = lookup.number {
+            self.prefetch_name(number);
+        }
+    }
+
+    /// A step between `narrow` and `finish` that only a text needs.
+    #[inline(always)]
+    pub fn approach(&self, lookup: Lookup, id: Id<'_>) {
+        if let (Some(number), Id::Text(_)) = (lookup.number, id) {
+            self.prefetch_text(number);
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, lookup: &mut Lookup, id: Id<'_>) {
+        if lookup.number.is_some_and(|number| self.name(number) != id) {
+            lookup.number = self.search(lookup.hash, id);
+        }
+    }
+
+    pub fn find(&self, id: Id<'_>) -> Option<u32> {
+        self.search(self.store.hash(id), id)
+    }
+
+    fn search(&self, hash: u64, id: Id<'_>) -> Option<u32> {
+        self.index.find(hash, |number| self.name(number) == id)
+    }
+
+    /// The number of a looked-up id, which is added if it is still missing.
+    #[inline(always)]
+    pub fn intern(&mut self, lookup: Lookup, id: Id<'_>) -> u32 {
+        match lookup.number {
+            Some(number) => number,
+            None => self.search(lookup.hash, id).unwrap_or_else(|| self.add(lookup, id)),
+        }
+    }
+
+    /// Gives the next number to an id that has none.
+    pub fn add(&mut self, lookup: Lookup, id: Id<'_>) -> u32 {
+        let (number, store) = (self.len, &mut self.store);
+        *store.words.get_mut(number) = match id {
+            Id::Number(small @ ..TEXT) => small,
+            Id::Number(large) => {
+                store.push_text(&[&[LARGE_NUMBER], &large.to_le_bytes()[..]].concat())
+            }
+            Id::Text(text) => store.push_text(text),
+        };
+        self.len += 1;
+        self.index.insert(lookup.hash, number, |number| store.hash(store.name(number)));
+        number
+    }
+}
+
+impl Store {
+    #[inline(always)]
+    fn hash(&self, id: Id<'_>) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        match id {
+            Id::Number(number) => hasher.write_u64(number),
+            Id::Text(text) => hasher.write(text),
+        }
+        hasher.finish()
+    }
+
+    #[inline(always)]
+    fn name(&self, number: u32) -> Id<'_> {
+        let word = self.words.get(number);
+        if word < TEXT {
+            return Id::Number(word);
+        }
+        let onward = self.text_onward(word);
+        match onward[1..][..onward[0].into()] {
+            [LARGE_NUMBER, a, b, c, d, e, f, g, h] => {
+                Id::Number(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+            }
+            ref text => Id::Text(text),
+        }
+    }
+
+    #[inline(always)]
+    fn text_onward(&self, word: u64) -> &[u8] {
+        let place = (word - TEXT) as usize;
+        &self.texts[place / TEXT_CHUNK][place % TEXT_CHUNK..]
+    }
+
+    fn push_text(&mut self, text: &[u8]) -> u64 {
+        match self.texts.last() {
+            None => self.texts.push(Vec::new()),
+            Some(last) if last.len() + text.len() < TEXT_CHUNK => {}
+            Some(_) => self.texts.push(Vec::with_capacity(TEXT_CHUNK)),
+        }
+        let last = self.texts.len() - 1;
+        let chunk = &mut self.texts[last];
+        let place = last * TEXT_CHUNK + chunk.len();
+        chunk.push(text.len() as u8);
+        chunk.extend_from_slice(text);
+        TEXT + place as u64
+    }
+}

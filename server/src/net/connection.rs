@@ -1,0 +1,168 @@
+//! One connection's reading and writing.
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Service;
+use super::session::{Pause, Session};
+use crate::engine::MAX_REPLY_BYTES;
+
+/// The input buffer starts at the least and doubles, up to the most, while reads fill it.
+const LEAST_READ: usize = 1 << 10;
+const MOST_READ: usize = 256 << 10;
+
+/// With this much unsent, no more requests are read. Some clients write a whole pipeline before
+/// they read, and would deadlock on a small bound.
+const UNSENT_BYTES: usize = 64 << 20;
+
+/// A connection that does nothing for between one and two of these gives back its buffers, or is
+/// closed if it has stopped reading its replies and the server is waiting for that.
+const IDLE: Duration = Duration::from_secs(5);
+
+/// Closing a socket with unread input discards unsent replies, so input is drained for this long.
+const LINGER: Duration = Duration::from_millis(500);
+
+struct Connection<'a, S> {
+    stream: S,
+    session: Session<'a>,
+    input: Vec<u8>,
+    /// Bytes at the start of `input` that are dealt with, and of the replies that are sent.
+    consumed: usize,
+    sent: usize,
+    /// Whether a byte has moved since the idle timer last fired.
+    active: bool,
+}
+
+/// What the connection waits for besides sending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Input,
+    /// There are requests to go on with, once there is room for their replies.
+    Room,
+    AllSent,
+}
+
+pub async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    service: &Service,
+    id: u64,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let session = Session::new(service, id);
+    let mut this =
+        Connection { stream, session, input: Vec::new(), consumed: 0, sent: 0, active: false };
+    let (mut stopped, mut idle) = (pin!(stop.cancelled()), pin!(sleep(IDLE)));
+    let mut goal = Goal::Input;
+    loop {
+        let reached = poll_fn(|context| {
+            if goal != Goal::AllSent && stopped.as_mut().poll(context).is_ready() {
+                goal = Goal::AllSent;
+            }
+            let reached = this.poll_towards(&mut goal, context);
+            while reached.is_pending() && idle.as_mut().poll(context).is_ready() {
+                idle.as_mut().reset(Instant::now() + IDLE);
+                this.rest(goal)?;
+            }
+            reached
+        });
+        reached.await?;
+        if goal == Goal::AllSent {
+            return this.close().await;
+        }
+        let (length, pause) = this.session.consume(&this.input[this.consumed..]);
+        this.consumed += length;
+        this.session.settle(pause).await.map_err(io::Error::other)?;
+        if this.session.batch.replies.bytes.len() > MAX_REPLY_BYTES {
+            return Err(io::Error::other("a transaction's replies are too large"));
+        }
+        goal = match pause {
+            Pause::Starved => Goal::Input,
+            Pause::Close => Goal::AllSent,
+            Pause::Full | Pause::Errand(_) => {
+                tokio::task::yield_now().await;
+                Goal::Room
+            }
+        };
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+    fn unsent(&self) -> usize {
+        self.session.batch.replies.bytes.len() - self.sent
+    }
+
+    fn poll_towards(&mut self, goal: &mut Goal, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let all_sent = self.poll_send(context)?.is_ready();
+        if *goal == Goal::Input && self.unsent() < UNSENT_BYTES {
+            match std::task::ready!(self.poll_receive(context))? {
+                // The client has closed its side, but may still be reading.
+                0 => *goal = Goal::AllSent,
+                _ => return Poll::Ready(Ok(())),
+            }
+        }
+        let has_room = *goal == Goal::Room && self.unsent() < UNSENT_BYTES;
+        if all_sent || has_room { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let replies = &mut self.session.batch.replies.bytes;
+        while self.sent < replies.len() {
+            match Pin::new(&mut self.stream).poll_write(context, &replies[self.sent..])? {
+                Poll::Ready(0) => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                Poll::Ready(length) => (self.sent, self.active) = (self.sent + length, true),
+                Poll::Pending => {
+                    // Moving no more than was sent keeps the copying linear.
+                    if self.sent > replies.len() / 2 {
+                        replies.drain(..std::mem::take(&mut self.sent));
+                    }
+                    return Poll::Pending;
+                }
+            }
+        }
+        replies.clear();
+        self.sent = 0;
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let was_full = self.input.len() == self.input.capacity();
+        self.input.drain(..std::mem::take(&mut self.consumed));
+        if was_full {
+            let room = (2 * self.input.capacity()).clamp(LEAST_READ, MOST_READ);
+            self.input.reserve_exact(room.max(self.input.len()));
+        }
+        let length = std::task::ready!(pin!(self.stream.read_buf(&mut self.input)).poll(context));
+        self.active = true;
+        Poll::Ready(length)
+    }
+
+    fn rest(&mut self, goal: Goal) -> io::Result<()> {
+        if std::mem::take(&mut self.active) {
+            return Ok(());
+        }
+        if goal != Goal::Input || self.unsent() >= UNSENT_BYTES {
+            return Err(io::Error::new(
+                ErrorKind::TimedOut,
+                "the client does not read its replies",
+            ));
+        }
+        if self.unsent() == 0 {
+            self.session.batch.release();
+        }
+        self.input.shrink_to(LEAST_READ);
+        Ok(())
+    }
+
+    async fn close(mut self) -> io::Result<()> {
+        self.stream.shutdown().await?;
+        let _ = timeout(LINGER, tokio::io::copy(&mut self.stream, &mut tokio::io::sink())).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What `INFO` and `CONFIG GET` report.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytesize::ByteSize;
+
+use super::Service;
+use crate::machine::resident_bytes;
+use crate::settings::Settings;
+
+/// Clients choose their handshake by this; it is the Redis whose handshake Plaudit speaks.
+pub const REDIS_VERSION: &str = "7.2.0";
+
+pub fn text(service: &Service, wanted: &[&[u8]]) -> String {
+    let mut text = String::new();
+    let mut section = |title: &str, fields: &[(&str, &dyn Display)]| {
+        let names = [title, "all", "everything", "default"];
+        let is_wanted =
+            |word: &&[u8]| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
+        if wanted.is_empty() || wanted.iter().any(is_wanted) {
+            let _ = write!(text, "{}# {title}\r\n", if text.is_empty() { "" } else { "\r\n" });
+            fields.iter().for_each(|(name, value)| _ = write!(text, "{name}:{value}\r\n"));
+        }
+    };
+    let (engine, memory) = (service.engine.get(), resident_bytes());
+    section(
+        "Server",
+        &[
+            ("redis_version", &REDIS_VERSION),
+            ("plaudit_version", &env!("CARGO_PKG_VERSION")),
+            ("redis_mode", &"standalone"),
+            ("process_id", &std::process::id()),
+            ("uptime_in_seconds", &service.started.elapsed().as_secs()),
+            ("shards", &service.settings.shards),
+        ],
+    );
+    section("Clients", &[("connected_clients", &service.connections_open.load(Relaxed))]);
+    section(
+        "Memory",
+        &[
+            ("used_memory", &memory),
+            ("used_memory_human", &ByteSize(memory).display().iec_short()),
+            ("used_memory_rss", &memory),
+        ],
+    );
+    section("Persistence", &[("loading", &u8::from(engine.is_none()))]);
+    section(
+        "Stats",
+        &[
+            ("total_connections_received", &service.connections_accepted.load(Relaxed)),
+            ("total_commands_processed", &service.commands.load(Relaxed)),
+        ],
+    );
+    section("Replication", &[("role", &"master")]);
+    if let Some(engine) = engine {
+        let stats = engine.stats();
+        let (index, events, tokens) =
+            engine.inspect(|state, index| (index, state.events.events, state.remembered_tokens()));
+        section(
+            "Store",
+            &[
+                ("log_index", &index),
+                ("log_syncs", &stats.log_syncs.get()),
+                ("log_bytes_since_snapshot", &stats.log_bytes_since_snapshot.get()),
+                ("snapshot_index", &stats.snapshot_index.get()),
+                ("snapshot_bytes", &stats.snapshot_bytes.get()),
+                ("events", &events),
+                ("tokens", &tokens),
+            ],
+        );
+    }
+    text
+}
+
+/// The first few are what Redis tools ask for, with the values that describe Plaudit.
+pub fn settings(settings: &Settings) -> Vec<(&'static str, String)> {
+    let engine = &settings.engine;
+    vec![
+        ("appendonly", "yes".into()),
+        ("appendfsync", "always".into()),
+        ("save", format!("{} 1", engine.snapshot_interval.as_secs())),
+        ("databases", "1".into()),
+        ("maxmemory-policy", "noeviction".into()),
+        ("shards", settings.shards.to_string()),
+        ("snapshot-log-size", engine.snapshot_log_bytes.to_string()),
+        ("max-tokens", engine.max_tokens.to_string()),
+    ]
+}

@@ -1,0 +1,51 @@
+//! A server's life: load, serve, stop.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::Engine;
+use crate::machine::cores;
+use crate::net::Service;
+use crate::settings::Settings;
+use crate::state::Parallelism;
+use crate::store::Store;
+
+/// Serves `store` until `stop`, or until the store fails.
+pub async fn run(
+    settings: Settings,
+    store: Store,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let (address, started) = (listener.local_addr()?, Instant::now());
+    let (parallelism, options) = (Parallelism::new(settings.shards, cores())?, settings.engine);
+    let service = Arc::new(Service::new(settings));
+    let stop = stop.child_token();
+    let _stop_on_error = stop.drop_guard_ref();
+    let serving = tokio::spawn(service.clone().serve(listener, stop.clone()));
+
+    let loading = tokio::task::spawn_blocking(move || {
+        store.recover(&parallelism).map(|found| (store, found))
+    });
+    // Recovery may be killed at any point, so a stop need not wait for it.
+    let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
+    let (store, recovered) = loaded??;
+    let (entries, millis) =
+        (recovered.log.last().index - recovered.snapshot_index, started.elapsed().as_millis());
+    tracing::info!(snapshot = recovered.snapshot_index, entries, millis, "data loaded");
+    let (engine, workers) = Engine::start(store, recovered, options);
+    service.open(engine);
+    tracing::info!(%address, shards = service.settings.shards, "ready");
+
+    if stop.run_until_cancelled(workers.failed()).await.is_some() {
+        serving.abort();
+    }
+    // It ends in an error only if it was aborted.
+    let _ = serving.await;
+    workers.stop().await?;
+    tracing::info!("stopped");
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! The kinds, each with the names of its users and targets.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use plaudit_protocol::Kind;
+
+use super::Side;
+use crate::memory::Names;
+
+/// Every kind costs some memory in every shard, and `KINDS` lists them all.
+pub const MAX_KINDS: usize = 4096;
+
+pub type KindNumber = u16;
+
+#[derive(Debug, Default)]
+pub struct KindNames {
+    pub name: Box<[u8]>,
+    pub users: Names,
+    pub targets: Names,
+}
+
+impl KindNames {
+    #[inline(always)]
+    pub fn of(&self, side: Side) -> &Names {
+        match side {
+            Side::User => &self.users,
+            Side::Target => &self.targets,
+        }
+    }
+
+    pub fn of_mut(&mut self, side: Side) -> &mut Names {
+        match side {
+            Side::User => &mut self.users,
+            Side::Target => &mut self.targets,
+        }
+    }
+}
+
+/// Kinds are numbered in order of arrival.
+#[derive(Debug, Default)]
+pub struct Kinds {
+    numbers: BTreeMap<Box<[u8]>, KindNumber>,
+    list: Vec<KindNames>,
+}
+
+impl Kinds {
+    pub fn len(&self) -> KindNumber {
+        self.list.len() as KindNumber
+    }
+
+    #[inline]
+    pub fn find(&self, kind: Kind<'_>) -> Option<KindNumber> {
+        self.numbers.get(kind.0).copied()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.list.len() >= MAX_KINDS
+    }
+
+    /// Adds a kind that is not there.
+    pub fn add(&mut self, kind: Kind<'_>) -> KindNumber {
+        let number = self.len();
+        self.numbers.insert(kind.0.into(), number);
+        self.list.push(KindNames { name: kind.0.into(), ..KindNames::default() });
+        number
+    }
+
+    pub fn by_name(&self) -> impl Iterator<Item = KindNumber> {
+        self.numbers.values().copied()
+    }
+}
+
+impl Index<KindNumber> for Kinds {
+    type Output = KindNames;
+
+    #[inline(always)]
+    fn index(&self, number: KindNumber) -> &KindNames {
+        &self.list[usize::from(number)]
+    }
+}
+
+impl IndexMut<KindNumber> for Kinds {
+    #[inline(always)]
+    fn index_mut(&mut self, number: KindNumber) -> &mut KindNames {
+        &mut self.list[usize::from(number)]
+    }
+}

@@ -1,0 +1,168 @@
+//! Who likes the targets of one kind, as far as one shard holds it.
+//!
+//! An ordinary target is one timeline in its home shard. A hot one is dealt into a bucket in every
+//! shard, holding the likes of that shard's users, so all shards write it at once. Its home then
+//! keeps only the sum of the buckets' counts.
+
+use ahash::HashMap;
+use roaring::RoaringBitmap;
+
+use crate::memory::{Arena, ByTime, Lists, Relocate, Row};
+
+/// A target turns hot at this many likes. A bitmap of fewer would cost more than their rows.
+pub(super) const HOT_LIKES: u32 = 8192;
+
+#[derive(Debug, Default)]
+pub struct Targets {
+    /// By the list number of a target that is at home here.
+    pub timelines: Lists<ByTime>,
+    /// By the number of each hot target, wherever it is at home.
+    buckets: HashMap<u32, Bucket>,
+    bucket_timelines: Lists<ByTime>,
+    /// Of the targets at home here: how many have a count, and the sum of the counts.
+    pub liked_targets: u64,
+    pub total: u64,
+}
+
+#[derive(Debug)]
+struct Bucket {
+    timeline: u32,
+    /// By the users' list numbers, which are dense within the shard.
+    likers: RoaringBitmap,
+}
+
+/// The rows that leave and enter a target's list when one record changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Swap {
+    pub old: Option<Row>,
+    pub new: Option<Row>,
+}
+
+impl Swap {
+    /// Returns the change in the list's length.
+    #[inline(always)]
+    fn apply(self, lists: &mut Lists<ByTime>, arena: &mut Arena, list: u32) -> i32 {
+        if let Some(row) = self.new {
+            lists.insert(arena, list, row);
+        }
+        let removed = self.old.is_some_and(|row| lists.remove(arena, list, row));
+        i32::from(self.new.is_some()) - i32::from(removed)
+    }
+}
+
+impl Targets {
+    pub fn tables(&mut self) -> [&mut dyn Relocate; 2] {
+        [&mut self.timelines, &mut self.bucket_timelines]
+    }
+
+    #[inline(always)]
+    pub fn count(&self, list: u32) -> u32 {
+        self.timelines.len(list)
+    }
+
+    #[inline(always)]
+    pub fn is_hot(&self, list: u32) -> bool {
+        self.timelines.is_elsewhere(list)
+    }
+
+    /// In the user's shard: changes the bucket if the target is hot, and returns by how much.
+    #[inline(always)]
+    pub fn swap_in_bucket(
+        &mut self,
+        arena: &mut Arena,
+        target: u32,
+        user_list: u32,
+        swap: Swap,
+    ) -> i32 {
+        let Some(bucket) = self.buckets.get_mut(&target) else { return 0 };
+        bucket.swap(&mut self.bucket_timelines, arena, user_list, swap)
+    }
+
+    /// In the target's home: changes its list, or if it is hot its sum. Returns the new count.
+    #[inline(always)]
+    pub fn swap_at_home(
+        &mut self,
+        arena: &mut Arena,
+        list: u32,
+        swap: Swap,
+        in_bucket: i32,
+    ) -> u32 {
+        let before = self.count(list);
+        let after = if self.is_hot(list) {
+            self.timelines.set_elsewhere(list, before.wrapping_add_signed(in_bucket));
+            self.count(list)
+        } else {
+            before.wrapping_add_signed(swap.apply(&mut self.timelines, arena, list))
+        };
+        self.recount(before, after);
+        after
+    }
+
+    #[inline(always)]
+    fn recount(&mut self, before: u32, after: u32) {
+        self.liked_targets = self.liked_targets + u64::from(after > 0) - u64::from(before > 0);
+        self.total = self.total + u64::from(after) - u64::from(before);
+    }
+
+    /// In the target's home: adds a stretch of its list. The caller deals a hot target's rows.
+    pub fn extend_at_home(&mut self, arena: &mut Arena, list: u32, rows: &[Row]) {
+        let before = self.count(list);
+        if self.is_hot(list) {
+            self.timelines.set_elsewhere(list, before + rows.len() as u32);
+        } else {
+            self.timelines.extend(arena, list, rows);
+        }
+        self.recount(before, self.count(list));
+    }
+
+    /// In the target's home: marks it hot and gives up its rows.
+    pub fn turn_hot(&mut self, arena: &mut Arena, list: u32) -> Vec<Row> {
+        let rows = self.timelines.to_vec(arena, list);
+        self.timelines.clear(arena, list);
+        self.timelines.set_elsewhere(list, rows.len() as u32);
+        rows
+    }
+
+    /// Adds rows of this shard's users to a hot target's bucket, which is made if it is missing.
+    pub fn extend_bucket(
+        &mut self,
+        arena: &mut Arena,
+        target: u32,
+        rows: &[Row],
+        user_lists: &[u32],
+    ) {
+        let timeline = self.buckets.len() as u32;
+        let bucket = self.buckets.entry(target);
+        let bucket = bucket.or_insert_with(|| Bucket { timeline, likers: RoaringBitmap::new() });
+        bucket.likers.extend(user_lists);
+        self.bucket_timelines.extend(arena, bucket.timeline, rows);
+    }
+
+    /// This shard's part of a hot target's list.
+    pub fn bucket(&self, target: u32) -> Option<(&Lists<ByTime>, u32)> {
+        Some((&self.bucket_timelines, self.buckets.get(&target)?.timeline))
+    }
+
+    /// In the user's shard: whether the user likes the target, if the target is hot.
+    pub fn bucket_has(&self, target: u32, user_list: u32) -> Option<bool> {
+        Some(self.buckets.get(&target)?.likers.contains(user_list))
+    }
+}
+
+impl Bucket {
+    #[inline(never)]
+    fn swap(
+        &mut self,
+        lists: &mut Lists<ByTime>,
+        arena: &mut Arena,
+        user_list: u32,
+        swap: Swap,
+    ) -> i32 {
+        if swap.new.is_some() {
+            self.likers.insert(user_list);
+        } else {
+            self.likers.remove(user_list);
+        }
+        swap.apply(lists, arena, self.timeline)
+    }
+}

@@ -1,0 +1,227 @@
+//! The records of one shard's users in one kind.
+//!
+//! The usual record, a like that never changed, is one row in its user's timeline. Whatever else
+//! there is to say goes in the user's notes, which are found by target: a cancelled record, a
+//! `created` that differs from `updated`, and every like once the timeline is too long to scan.
+
+use super::record::NOTE_BITS;
+use super::{Record, Status};
+use crate::memory::{Arena, ById, ByTime, Lists, Relocate, Row};
+
+/// The code of a note that gives `created`. A note that gives `updated` has a status's code.
+const CREATED: u64 = 7;
+
+#[derive(Debug, Default)]
+pub struct Users {
+    pub timelines: Lists<ByTime>,
+    notes: Lists<ById>,
+}
+
+#[inline(always)]
+fn note(target: u32, time: u64, code: u64) -> Row {
+    Row { id: target, value: time << NOTE_BITS | code }
+}
+
+#[inline(always)]
+fn time_and_code(note: u64) -> (u64, u64) {
+    (note >> NOTE_BITS, note & ((1 << NOTE_BITS) - 1))
+}
+
+#[inline(always)]
+fn index_note(like: Row) -> Row {
+    note(like.id, like.value, Status::Liked as u64)
+}
+
+/// Gathers what the rows about one target say.
+#[derive(Clone, Copy, Default)]
+struct Gathered {
+    state: Option<(Status, u64)>,
+    created: Option<u64>,
+}
+
+impl Gathered {
+    #[inline(always)]
+    fn add(&mut self, note: u64) {
+        let (time, code) = time_and_code(note);
+        match Status::from_code(code) {
+            Some(status) => self.state = Some((status, time)),
+            None => self.created = Some(time),
+        }
+    }
+
+    #[inline(always)]
+    fn record(self) -> Option<Record> {
+        let (status, updated) = self.state?;
+        Some(Record { status, updated, created: self.created.unwrap_or(updated) })
+    }
+}
+
+impl Users {
+    pub fn tables(&mut self) -> [&mut dyn Relocate; 2] {
+        [&mut self.timelines, &mut self.notes]
+    }
+
+    #[inline(always)]
+    pub fn prefetch_heads(&self, user: u32) {
+        self.timelines.prefetch_head(user);
+        self.notes.prefetch_head(user);
+    }
+
+    /// Prefetches for finding the record of `like.id`, and for making it a like at `like.value`.
+    #[inline(always)]
+    pub fn prefetch_record(&self, arena: &Arena, user: u32, like: Row) {
+        self.timelines.prefetch_rows(arena, user, like, !self.timelines.is_long(user));
+        self.prefetch_notes(arena, user, like.id);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_notes(&self, arena: &Arena, user: u32, target: u32) {
+        self.notes.prefetch_rows(arena, user, Row { id: target, value: 0 }, true);
+    }
+
+    #[inline(always)]
+    pub fn record(&self, arena: &Arena, user: u32, target: u32) -> Option<Record> {
+        let mut gathered = Gathered::default();
+        self.notes.search(arena, user, target, |note| gathered.add(note));
+        if gathered.state.is_none() && !self.timelines.is_long(user) {
+            let like = self.timelines.find_in_short(arena, user, target)?;
+            gathered.state = Some((Status::Liked, like.value));
+        }
+        gathered.record()
+    }
+
+    #[inline(always)]
+    pub fn likes(&self, arena: &Arena, user: u32, target: u32) -> bool {
+        if self.timelines.is_long(user) {
+            self.record(arena, user, target).is_some_and(|record| record.liked())
+        } else {
+            self.timelines.find_in_short(arena, user, target).is_some()
+        }
+    }
+
+    /// Puts the rows of `new` in place of those of `old`, which need not all be there.
+    #[inline(always)]
+    pub fn replace(
+        &mut self,
+        arena: &mut Arena,
+        user: u32,
+        target: u32,
+        old: Option<Record>,
+        new: Option<Record>,
+    ) {
+        let like = |record| Record::liked_at(record).map(|value| Row { value, id: target });
+        if like(old) != like(new) {
+            // Adding first keeps a long timeline from passing through empty.
+            if let Some(like) = like(new) {
+                self.add_like(arena, user, like);
+            }
+            if let Some(like) = like(old) {
+                self.remove_like(arena, user, like);
+            }
+        }
+        let notes = |record: Option<Record>| match record {
+            None => [None, None],
+            Some(Record { status, created, updated }) => [
+                (status != Status::Liked).then(|| note(target, updated, status as u64)),
+                (created != updated).then(|| note(target, created, CREATED)),
+            ],
+        };
+        if notes(old) != notes(new) {
+            self.replace_notes(arena, user, notes(old), notes(new));
+        }
+    }
+
+    #[inline(never)]
+    fn replace_notes(
+        &mut self,
+        arena: &mut Arena,
+        user: u32,
+        old: [Option<Row>; 2],
+        new: [Option<Row>; 2],
+    ) {
+        for (old, new) in old.into_iter().zip(new).filter(|(old, new)| old != new) {
+            if let Some(note) = new {
+                self.notes.insert(arena, user, note);
+            }
+            if let Some(note) = old {
+                self.notes.remove(arena, user, note);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_like(&mut self, arena: &mut Arena, user: u32, like: Row) {
+        let was_long = self.timelines.is_long(user);
+        self.timelines.insert(arena, user, like);
+        if self.timelines.is_long(user) {
+            self.index(arena, user, was_long, &[like]);
+        }
+    }
+
+    /// Indexes the likes just added to a long timeline: all of them if it was short before.
+    #[inline(never)]
+    fn index(&mut self, arena: &mut Arena, user: u32, was_long: bool, added: &[Row]) {
+        let all = if was_long { Vec::new() } else { self.timelines.to_vec(arena, user) };
+        for &like in if was_long { added } else { &all } {
+            self.notes.insert(arena, user, index_note(like));
+        }
+    }
+
+    #[inline(never)]
+    fn remove_like(&mut self, arena: &mut Arena, user: u32, like: Row) {
+        if self.timelines.is_long(user) {
+            self.notes.remove(arena, user, index_note(like));
+        }
+        self.timelines.remove(arena, user, like);
+    }
+
+    /// Adds a stretch of a timeline from a snapshot.
+    pub fn load_likes(&mut self, arena: &mut Arena, user: u32, likes: &[Row]) {
+        let was_long = self.timelines.is_long(user);
+        self.timelines.extend(arena, user, likes);
+        if self.timelines.is_long(user) {
+            self.index(arena, user, was_long, likes);
+        }
+    }
+
+    pub fn load_notes(&mut self, arena: &mut Arena, user: u32, notes: &[Row]) {
+        self.notes.extend(arena, user, notes);
+    }
+
+    /// Like [`Lists::stretch`], for the notes that do not merely index the timeline.
+    pub fn stored_notes(
+        &self,
+        arena: &Arena,
+        user: u32,
+        from: u32,
+        out: &mut Vec<Row>,
+    ) -> Option<u32> {
+        let next = self.notes.stretch(arena, user, from, out);
+        out.retain(|note| time_and_code(note.value).1 != Status::Liked as u64);
+        next
+    }
+
+    /// Gives some of a user's records, with their targets: all those from target `from` up to the
+    /// target returned, or up to the end.
+    pub fn records(
+        &self,
+        arena: &Arena,
+        user: u32,
+        from: u32,
+    ) -> (Vec<(u32, Record)>, Option<u32>) {
+        let mut notes = Vec::new();
+        let next = self.notes.stretch(arena, user, from, &mut notes);
+        if !self.timelines.is_long(user) {
+            let in_range = |like: &Row| like.id >= from && next.is_none_or(|next| like.id < next);
+            let likes = self.timelines.to_vec(arena, user).into_iter();
+            notes.extend(likes.filter(in_range).map(index_note));
+        }
+        notes.sort_unstable_by_key(|note| note.id);
+        let records = notes.chunk_by(|a, b| a.id == b.id).filter_map(|notes| {
+            let mut gathered = Gathered::default();
+            notes.iter().for_each(|note| gathered.add(note.value));
+            Some((notes[0].id, gathered.record()?))
+        });
+        (records.collect(), next)
+    }
+}

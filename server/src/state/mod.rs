@@ -1,0 +1,83 @@
+//! The data, and what each operation does to it.
+//!
+//! Nothing here does IO or reads a clock. What [`State::apply`] returns depends only on the state
+//! and the entry, never on the shard count, a hash seed or how an entry is cut into runs, so
+//! serving and recovery share it.
+
+mod apply;
+mod digest;
+mod kinds;
+mod likes;
+mod read;
+mod shards;
+pub mod snapshot;
+mod tokens;
+
+use crate::stored::{EventWriter, Stamp};
+pub use apply::Outcome;
+pub use digest::Digest;
+use kinds::Kinds;
+pub use kinds::MAX_KINDS;
+use likes::Change;
+pub use likes::Record;
+pub use read::{KindSummary, Page, Side};
+pub use shards::Parallelism;
+use shards::Shards;
+pub use tokens::MAX_TOKENS;
+use tokens::Tokens;
+
+#[derive(Debug)]
+pub struct State {
+    kinds: Kinds,
+    shards: Shards,
+    tokens: Tokens,
+    /// About the highest number that any user or target has.
+    most_names: u32,
+    /// That of the latest entry.
+    pub stamp: Stamp,
+    /// The events not yet handed to the history.
+    pub events: EventWriter,
+    /// While a [`Scan`] runs: the changes that it has yet to hear of.
+    journal: Option<Journal>,
+}
+
+/// What happened between two slices of a scan.
+#[derive(Debug, Default)]
+pub struct Journal {
+    changes: Vec<Change>,
+    ops: usize,
+}
+
+/// Work on the whole state, done in short slices with writes in between. Its result is exact for
+/// the instant of its last slice, because it is told of each change made meanwhile.
+pub trait Scan {
+    /// Does one slice, and says whether it was the last.
+    fn advance(&mut self, state: &State, journal: Journal) -> bool;
+}
+
+impl State {
+    pub fn new(parallelism: Parallelism) -> Self {
+        Self {
+            kinds: Kinds::default(),
+            shards: Shards::new(parallelism),
+            tokens: Tokens::default(),
+            most_names: 0,
+            stamp: Stamp::default(),
+            events: EventWriter::default(),
+            journal: None,
+        }
+    }
+
+    /// Hands over what was noted for the running scan, and keeps noting.
+    pub fn take_journal(&mut self) -> Journal {
+        self.journal.replace(Journal::default()).unwrap_or_default()
+    }
+
+    pub fn stop_journal(&mut self) {
+        self.journal = None;
+    }
+
+    pub fn remembered_tokens(&self) -> usize {
+        self.tokens.len()
+    }
+}

@@ -1,0 +1,136 @@
+use plaudit_protocol::Kind;
+
+use super::{read_change, read_rows, section};
+use crate::memory::Row;
+use crate::state::kinds::KindNumber;
+use crate::state::likes::Change;
+use crate::state::tokens::Token;
+use crate::state::{Parallelism, Side, State};
+use crate::stored::{Fields, Malformed, Stamp};
+
+/// Names hashed ahead of being added, so that their cache misses overlap.
+const GROUP: usize = 32;
+
+/// Builds a state from a snapshot's chunks.
+#[derive(Debug)]
+pub struct Loader {
+    state: State,
+    /// Each kind's users and targets when the snapshot began, which bounds the lists' numbers.
+    sizes: Vec<[u32; 2]>,
+    /// The chunks of changes, which wait for all lists.
+    changes: Vec<Vec<u8>>,
+    /// Each kind's sum of counts, in order of name. Present once the last chunk is read.
+    totals: Option<Vec<u64>>,
+    rows: Vec<Row>,
+}
+
+fn require(condition: bool) -> Result<(), Malformed> {
+    if condition { Ok(()) } else { Err(Malformed) }
+}
+
+impl Loader {
+    pub fn new(parallelism: Parallelism) -> Self {
+        let state = State::new(parallelism);
+        Self { state, sizes: Vec::new(), changes: Vec::new(), totals: None, rows: Vec::new() }
+    }
+
+    pub fn load(&mut self, chunk: &[u8]) -> Result<(), Malformed> {
+        let fields = &mut Fields(chunk);
+        match fields.byte()? {
+            section::KINDS => self.load_kinds(fields)?,
+            section @ (section::USER_LIKES | section::USER_NOTES | section::LIKERS) => {
+                self.load_lists(section, fields)?;
+            }
+            section::USER_NAMES => self.load_names(Side::User, fields)?,
+            section::TARGET_NAMES => self.load_names(Side::Target, fields)?,
+            section::TOKENS => {
+                while !fields.is_empty() {
+                    self.state.tokens.push(Token::read(fields)?);
+                }
+            }
+            section::CHANGES => self.changes.push(fields.0.to_vec()),
+            section::TOTALS => {
+                self.state.stamp = Stamp::read(fields)?;
+                self.state.events.events = fields.uint(8)?;
+                self.state.events.blocks = fields.uint(8)?;
+                let totals = self.sizes.iter().map(|_| fields.uint(8));
+                self.totals = Some(totals.collect::<Result<_, _>>()?);
+            }
+            _ => return Err(Malformed),
+        }
+        Ok(())
+    }
+
+    /// Redoes the changes, and checks the result against the totals that were saved with it.
+    pub fn finish(self) -> Result<State, Malformed> {
+        let Self { mut state, changes, totals, .. } = self;
+        for chunk in changes {
+            let fields = &mut Fields(&chunk);
+            while !fields.is_empty() {
+                let Change { pair, old, new } = read_change(fields)?;
+                require(pair.kind < state.kinds.len())?;
+                let names = &state.kinds[pair.kind];
+                require(pair.user < names.users.len() && pair.target < names.targets.len())?;
+                // The copied lists may hold any of the rows of either record.
+                for (old, new) in [(old, None), (new, None), (None, new)] {
+                    state.shards.change(&Change { pair, old, new });
+                }
+            }
+        }
+        let found = state.summaries().iter().map(|summary| summary.total).collect();
+        require(totals == Some(found))?;
+        Ok(state)
+    }
+
+    fn kind(&self, fields: &mut Fields<'_>) -> Result<KindNumber, Malformed> {
+        Some(fields.uint(2)? as KindNumber)
+            .filter(|&kind| kind < self.state.kinds.len())
+            .ok_or(Malformed)
+    }
+
+    fn load_kinds(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        while !fields.is_empty() {
+            let (name, sizes) = (Kind(fields.text()?), [fields.u32()?, fields.u32()?]);
+            require(!self.state.kinds.is_full() && self.state.kinds.find(name).is_none())?;
+            let kind = self.state.add_kind(name);
+            self.state.kinds[kind].users.reserve(sizes[0]);
+            self.state.kinds[kind].targets.reserve(sizes[1]);
+            self.sizes.push(sizes);
+        }
+        Ok(())
+    }
+
+    fn load_lists(&mut self, section: u8, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let kind = self.kind(fields)?;
+        let end = self.sizes[usize::from(kind)][usize::from(section == section::LIKERS)];
+        let (shards, rows) = (&mut self.state.shards, &mut self.rows);
+        while !fields.is_empty() {
+            let number = read_rows(fields, rows)?;
+            require(number < end)?;
+            let (arena, part, list) = shards.home_mut(kind, number);
+            match section {
+                section::USER_LIKES => part.users.load_likes(arena, list, rows),
+                section::USER_NOTES => part.users.load_notes(arena, list, rows),
+                _ => shards.load_likers(kind, number, rows),
+            }
+        }
+        Ok(())
+    }
+
+    fn load_names(&mut self, side: Side, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let kind = self.kind(fields)?;
+        let names = self.state.kinds[kind].of_mut(side);
+        let mut group = Vec::with_capacity(GROUP);
+        while !fields.is_empty() {
+            while group.len() < GROUP && !fields.is_empty() {
+                let id = fields.id()?;
+                group.push((names.begin(id), id));
+            }
+            for (lookup, id) in group.drain(..) {
+                names.add(lookup, id);
+            }
+        }
+        self.state.most_names = self.state.most_names.max(names.len());
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! A block of events: the number of its first, then each in turn.
+
+use plaudit_protocol::{Id, Kind};
+
+use super::{Fields, Put};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Like = 0,
+    Unlike = 1,
+}
+
+/// One change to one record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event<'a> {
+    pub time: u64,
+    pub action: Action,
+    pub kind: Kind<'a>,
+    pub target: Id<'a>,
+    pub user: Id<'a>,
+    /// The effect on the count: -1, 0 or 1.
+    pub delta: i8,
+    /// Whether this is the pair's first like ever.
+    pub first: bool,
+}
+
+/// Gathers events into a block that can be read without any other.
+#[derive(Debug, Default)]
+pub struct EventWriter {
+    block: Vec<u8>,
+    last_kind: Vec<u8>,
+    last_time: u64,
+    /// Events ever written, which is also the number of the next.
+    pub events: u64,
+    /// Blocks ever taken.
+    pub blocks: u64,
+}
+
+impl EventWriter {
+    /// A block is worth taking at this size: large enough to make its write cheap per event.
+    const BLOCK_BYTES: usize = 128 << 10;
+
+    #[inline(always)]
+    pub fn push(&mut self, event: &Event<'_>) {
+        let Event { time, action, kind, target, user, delta, first } = *event;
+        if self.block.is_empty() {
+            self.block.reserve(Self::BLOCK_BYTES * 3 / 2);
+            self.block.put_uint(self.events, 8);
+        }
+        self.block.put_subject(action as u8, &mut self.last_kind, kind, [target, user]);
+        let step = time as i64 - self.last_time as i64;
+        let zigzag = (step << 1 ^ step >> 63) as u64;
+        let width = Fields::width_of(zigzag);
+        self.block.push(width as u8 | ((delta + 1) as u8) << 3 | u8::from(first) << 5);
+        self.block.put_uint(zigzag, width);
+        self.last_time = time;
+        self.events += 1;
+    }
+
+    pub fn take_full_block(&mut self) -> Option<Vec<u8>> {
+        if self.block.len() < Self::BLOCK_BYTES { None } else { self.take_block() }
+    }
+
+    /// Ends the block, unless it is empty.
+    pub fn take_block(&mut self) -> Option<Vec<u8>> {
+        if self.block.is_empty() {
+            return None;
+        }
+        self.last_kind.clear();
+        self.last_time = 0;
+        self.blocks += 1;
+        Some(std::mem::take(&mut self.block))
+    }
+}

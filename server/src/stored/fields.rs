@@ -1,0 +1,144 @@
+//! Integers, names and ids as stored bytes.
+
+use plaudit_protocol::{Id, Kind};
+
+/// Bytes that pass their checksum but were not written by this version's encoder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its contents are not in a form that this program writes")]
+pub struct Malformed;
+
+/// Bits of a tag byte that describe the kind, target and user after it.
+const HAS_KIND: u8 = 1 << 5;
+const TEXT_TARGET: u8 = 1 << 6;
+const TEXT_USER: u8 = 1 << 7;
+
+pub trait Put {
+    /// The low `width` bytes of `value`, least significant first.
+    fn put_uint(&mut self, value: u64, width: usize);
+    /// A length byte and up to 255 bytes.
+    fn put_text(&mut self, text: &[u8]);
+    /// An id that says its own form: a text, or a zero byte and a number.
+    fn put_id(&mut self, id: Id<'_>);
+    /// A tag byte with `code` in its low five bits, then the kind unless it is `last_kind` again,
+    /// the target and the user.
+    fn put_subject(&mut self, code: u8, last_kind: &mut Vec<u8>, kind: Kind<'_>, ids: [Id<'_>; 2]);
+}
+
+impl Put for Vec<u8> {
+    #[inline(always)]
+    fn put_uint(&mut self, value: u64, width: usize) {
+        // A copy of fixed length is a single store.
+        self.extend_from_slice(&value.to_le_bytes());
+        self.truncate(self.len() - 8 + width);
+    }
+
+    #[inline]
+    fn put_text(&mut self, text: &[u8]) {
+        self.push(text.len() as u8);
+        self.extend_from_slice(text);
+    }
+
+    #[inline]
+    fn put_id(&mut self, id: Id<'_>) {
+        match id {
+            Id::Number(number) => {
+                self.push(0);
+                self.put_uint(number, 8);
+            }
+            Id::Text(text) => self.put_text(text),
+        }
+    }
+
+    #[inline(always)]
+    fn put_subject(&mut self, code: u8, last_kind: &mut Vec<u8>, kind: Kind<'_>, ids: [Id<'_>; 2]) {
+        let if_text = |id, bit| if let Id::Text(_) = id { bit } else { 0 };
+        let tag = code | if_text(ids[0], TEXT_TARGET) | if_text(ids[1], TEXT_USER);
+        if kind == Kind(last_kind) {
+            self.push(tag);
+        } else {
+            self.push(tag | HAS_KIND);
+            self.put_text(kind.0);
+            kind.0.clone_into(last_kind);
+        }
+        for id in ids {
+            match id {
+                Id::Number(number) => self.put_uint(number, 8),
+                Id::Text(text) => self.put_text(text),
+            }
+        }
+    }
+}
+
+/// Reads what [`Put`] writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..length).ok_or(Malformed)
+    }
+
+    #[inline(always)]
+    pub fn byte(&mut self) -> Result<u8, Malformed> {
+        self.0.split_off_first().copied().ok_or(Malformed)
+    }
+
+    #[inline(always)]
+    pub fn uint(&mut self, width: usize) -> Result<u64, Malformed> {
+        match (self.0.first_chunk(), width) {
+            (_, 9..) => Err(Malformed),
+            (Some(word), 1..) => {
+                self.0 = &self.0[width..];
+                Ok(u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * width))
+            }
+            _ => Ok(self.bytes(width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))),
+        }
+    }
+
+    #[inline(always)]
+    pub fn u32(&mut self) -> Result<u32, Malformed> {
+        Ok(self.uint(4)? as u32)
+    }
+
+    #[inline(always)]
+    pub fn text(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.byte()?;
+        self.bytes(length.into())
+    }
+
+    #[inline]
+    pub fn id(&mut self) -> Result<Id<'a>, Malformed> {
+        match self.text()? {
+            [] => self.uint(8).map(Id::Number),
+            text => Ok(Id::Text(text)),
+        }
+    }
+
+    /// Reads a subject: its code and its ids. `kind` is the previous subject's, and becomes its own.
+    #[inline(always)]
+    pub fn subject(&mut self, kind: &mut Kind<'a>) -> Result<(u8, [Id<'a>; 2]), Malformed> {
+        let tag = self.byte()?;
+        if tag & HAS_KIND != 0 {
+            *kind = Kind(self.text()?);
+        }
+        let mut id = |text_bit| match tag & text_bit {
+            0 => self.uint(8).map(Id::Number),
+            _ => self.text().map(Id::Text),
+        };
+        Ok((tag & (HAS_KIND - 1), [id(TEXT_TARGET)?, id(TEXT_USER)?]))
+    }
+}
+
+impl Fields<'_> {
+    /// Bytes needed for `value`.
+    #[inline(always)]
+    pub fn width_of(value: u64) -> usize {
+        (u64::BITS - value.leading_zeros()).div_ceil(8) as usize
+    }
+}
