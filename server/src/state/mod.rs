@@ -81,3 +81,6 @@ impl State {
         self.tokens.len()
     }
 }
+
+#[cfg(test)]
+mod tests;

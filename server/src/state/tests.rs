@@ -1,0 +1,142 @@
+//! What is hard to bring about from outside: writes between every two slices of a scan.
+
+use std::num::NonZeroU32;
+
+use fastrand::Rng;
+use plaudit_protocol::{Cursor, Id, Kind};
+
+use super::snapshot::{Loader, Saver};
+use super::*;
+use crate::stored::{Op, OpWriter, Vote, read_entry};
+
+fn shards(count: u32) -> Parallelism {
+    Parallelism::new(NonZeroU32::new(count).unwrap(), 2).unwrap()
+}
+
+/// Applies the same random entry to each state, which must give the same outcomes.
+fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
+    let time = states[0].stamp.time + 1_000;
+    let kinds = [b"post".to_vec(), format!("k{}", time / 20_000).into_bytes()];
+    let mut vote = || {
+        let (target, user) = match random.u8(..8) {
+            0..3 => (0, random.u64(..20_000)),
+            3 => (1, random.u64(..time / 4)),
+            4 | 5 => (random.u64(..6_000), 0),
+            _ => (random.u64(..time), random.u64(..2_000)),
+        };
+        Op::Vote(Vote {
+            kind: Kind(&kinds[usize::from(random.u8(..50) == 0)]),
+            target: Id::Number(target),
+            user: Id::Number(user),
+            liked: random.u8(..5) > 0,
+            at: random.bool().then(|| random.u64(..2 * time)),
+            token: (random.u8(..9) == 0).then_some(Id::Number(0)),
+        })
+    };
+    let ops: Vec<_> = (0..votes).map(|_| vote()).collect();
+    let stamp = Stamp { time, uptime: time * 30, max_tokens: 5_000 };
+    let outcomes = states.iter_mut().map(|state| {
+        let mut outcomes = Vec::new();
+        ops.chunks(random.usize(1..=votes)).for_each(|run| state.apply(stamp, run, &mut outcomes));
+        outcomes
+    });
+    assert!(outcomes.collect::<Vec<_>>().windows(2).all(|pair| pair[0] == pair[1]));
+}
+
+/// Runs a scan to its end, calling `between` before each slice.
+fn scan<S: Scan>(
+    state: &mut State,
+    new: fn(&State) -> S,
+    mut between: impl FnMut(&mut State),
+) -> S {
+    state.take_journal();
+    let mut scan = new(state);
+    loop {
+        between(state);
+        let journal = state.take_journal();
+        if scan.advance(state, journal) {
+            state.stop_journal();
+            return scan;
+        }
+    }
+}
+
+fn digest(state: &mut State) -> String {
+    scan(state, Digest::new, |_| ()).to_string()
+}
+
+fn load(chunks: &[Vec<u8>], shard_count: u32) -> Result<State, crate::stored::Malformed> {
+    let mut loader = Loader::new(shards(shard_count));
+    chunks.iter().try_for_each(|chunk| loader.load(chunk))?;
+    loader.finish()
+}
+
+#[test]
+fn scans_amid_writes_are_exact_for_their_last_instant() {
+    for seed in 0..4 {
+        let mut random = Rng::with_seed(seed);
+        let mut state = State::new(shards(1 + seed as u32));
+        for _ in 0..8 {
+            (0..6).for_each(|_| write(&mut [&mut state], &mut random, 4_000));
+            let busy = scan(&mut state, Digest::new, |state| write(&mut [state], &mut random, 100));
+            assert_eq!(busy.to_string(), digest(&mut state));
+
+            let mut saver =
+                scan(&mut state, Saver::new, |state| write(&mut [state], &mut random, 600));
+            saver.finish(&state);
+            let mut loaded = load(&saver.chunks, random.u32(1..5)).unwrap();
+            write(&mut [&mut state, &mut loaded], &mut random, 5_000);
+            assert_eq!(digest(&mut loaded), digest(&mut state));
+            assert_eq!(loaded.summaries(), state.summaries());
+            let (kind, everyone) = (Kind(b"post"), (0..20_000).map(Id::Number).collect::<Vec<_>>());
+            for (side, id) in (0..300).flat_map(|id| [(Side::User, id), (Side::Target, id)]) {
+                let [ours, theirs] = [&state, &loaded].map(|state| {
+                    let (id, mut likers) = (Id::Number(id), Vec::new());
+                    let users = &everyone
+                        [..if side == Side::Target && id == everyone[0] { 20_000 } else { 0 }];
+                    state.are_likers(kind, id, users, |likes| likers.push(likes));
+                    (
+                        state
+                            .page(kind, side, id, Cursor::Start, 1 << 16)
+                            .items()
+                            .collect::<Vec<_>>(),
+                        likers,
+                    )
+                });
+                assert!(ours == theirs, "seed {seed}: {side:?} {id}");
+            }
+            state = loaded;
+        }
+    }
+}
+
+#[test]
+fn stored_forms_have_their_documented_bytes() {
+    let stamp = Stamp { time: 0x0102, uptime: 3, max_tokens: 4 };
+    let (kind, target, user) = (Kind(b"post"), Id::Number(42), Id::Text(b"ann"));
+    let like = Vote { kind, target, user, liked: true, at: None, token: None };
+    let unlike = Vote { liked: false, at: Some(0x0103), token: Some(Id::Text(b"t")), ..like };
+    let (ops, mut writer, mut entry) =
+        ([Op::Vote(like), Op::Vote(unlike)], OpWriter::default(), Vec::new());
+    ops.iter().for_each(|op| writer.push(op));
+    stamp.put(&mut entry);
+    entry.extend_from_slice(writer.bytes());
+    let expected: [&[u8]; 3] = [
+        b"\x02\x01\0\0\0\0\x03\0\0\0\0\0\x04\0\0\0",
+        b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann",
+        b"\x87\x2A\0\0\0\0\0\0\0\x03ann\x03\x01\0\0\0\0\x01t",
+    ];
+    assert_eq!(entry, expected.concat());
+    assert_eq!(read_entry(&entry), Ok((stamp, ops.to_vec())));
+
+    // Only the first like is a first, and a repeat makes no event.
+    let mut state = State::new(shards(1));
+    state.apply(stamp, &[ops[0], ops[0], ops[1], ops[0]], &mut Vec::new());
+    let expected: [&[u8]; 4] = [
+        b"\0\0\0\0\0\0\0\0",
+        b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann\x32\x04\x02",
+        b"\x81\x2A\0\0\0\0\0\0\0\x03ann\x01\x02",
+        b"\x80\x2A\0\0\0\0\0\0\0\x03ann\x11\x02",
+    ];
+    assert_eq!(state.events.take_block(), Some(expected.concat()));
+}

@@ -1,0 +1,54 @@
+mod connection;
+mod server;
+
+use std::time::{Duration, Instant, SystemTime};
+
+pub use connection::{Connection, DIALECTS};
+use plaudit_protocol::Value;
+pub use server::Server;
+
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+/// Waits for something that the server does by itself.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Takes a reply apart, failing the test if it has another shape.
+pub trait Shape {
+    fn int(&self) -> i64;
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+
+    fn at(&self, position: usize) -> &Value {
+        &self.items()[position]
+    }
+}
+
+impl Shape for Value {
+    #[track_caller]
+    fn int(&self) -> i64 {
+        if let Value::Integer(number) = self { *number } else { panic!("{self} is no integer") }
+    }
+
+    #[track_caller]
+    fn text(&self) -> &str {
+        if let Value::Text(text) = self { text } else { panic!("{self} is no string") }
+    }
+
+    #[track_caller]
+    fn items(&self) -> &[Value] {
+        if let Value::Array(items) = self { items } else { panic!("{self} is no array") }
+    }
+}
+
+pub fn integers(numbers: impl IntoIterator<Item = i64>) -> Value {
+    Value::Array(numbers.into_iter().map(Value::Integer).collect())
+}
