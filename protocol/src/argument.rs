@@ -94,6 +94,7 @@ impl<'a, T: Scalar<'a>> Argument<'a> for Vec<T> {
 }
 
 impl<'a> Scalar<'a> for &'a [u8] {
+    #[inline(always)]
     fn parse(atom: Atom<'a>) -> Result<Self, Cause> {
         match atom {
             Atom::Bytes(bytes) => Ok(bytes),
@@ -109,7 +110,16 @@ impl<'a> Scalar<'a> for &'a [u8] {
 impl<'a> Scalar<'a> for Kind<'a> {
     #[inline(always)]
     fn parse(atom: Atom<'a>) -> Result<Self, Cause> {
-        let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.:-".contains(byte);
+        static ALLOWED: [bool; 256] = {
+            let (mut allowed, mut byte) = ([false; 256], 0u8);
+            while byte.is_ascii() {
+                allowed[byte as usize] =
+                    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b':' | b'-');
+                byte += 1;
+            }
+            allowed
+        };
+        let allowed = |&byte: &u8| ALLOWED[usize::from(byte)];
         match atom {
             Atom::Bytes(name)
                 if (1..=KIND_BYTES).contains(&name.len()) && name.iter().all(allowed) =>

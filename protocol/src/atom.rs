@@ -43,7 +43,33 @@ impl<'a> Atom<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn parse_digits(digits: &[u8]) -> Option<u64> {
+    // Most ids are this long. Without vector extensions the library takes three times as long.
+    if let (17..=19, Some(first), Some((rest, low))) =
+        (digits.len(), digits.first_chunk(), digits.split_last_chunk())
+    {
+        let value = |eight: &[u8; 8]| u64::from_le_bytes(*eight) ^ u64::from_le_bytes([b'0'; 8]);
+        let parts =
+            [value(first) << (8 * (24 - digits.len())), value(rest.last_chunk()?), value(low)];
+        let over_nine =
+            |part: u64| (part | part.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080;
+        let [high, middle, low] = parts.map(eight_digits);
+        let are_digits = over_nine(parts[0]) | over_nine(parts[1]) | over_nine(parts[2]) == 0;
+        return are_digits.then(|| high * 10u64.pow(16) + middle * 10u64.pow(8) + low);
+    }
+    parse_other_digits(digits)
+}
+
+#[inline(never)]
+fn parse_other_digits(digits: &[u8]) -> Option<u64> {
     atoi_simd::parse_pos::<u64, false>(digits).ok()
+}
+
+/// The number whose digits are the bytes, the first in the lowest: joins ones, pairs, then fours.
+#[inline(always)]
+fn eight_digits(bytes: u64) -> u64 {
+    let pairs = (bytes.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }

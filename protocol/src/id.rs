@@ -25,7 +25,7 @@ impl<'a> Id<'a> {
 }
 
 impl<'a> From<&'a [u8]> for Id<'a> {
-    #[inline]
+    #[inline(always)]
     fn from(text: &'a [u8]) -> Self {
         match text {
             [b'0'] | [b'1'..=b'9', ..] => parse_digits(text).map_or(Id::Text(text), Id::Number),

@@ -59,8 +59,22 @@ impl Replies {
     /// An array of integers.
     #[inline(always)]
     pub fn integers<const N: usize>(&mut self, numbers: [i64; N]) {
+        // The usual reply is a count and some flags, and the flags can go in one copy.
+        if self.dialect != Dialect::Binary
+            && numbers[1..].iter().all(|number| (0..10).contains(number))
+        {
+            let mut rest = [*b":0\r\n"; N];
+            rest.iter_mut()
+                .zip(numbers)
+                .for_each(|(text, number)| text[1] = b'0'.wrapping_add(number as u8));
+            resp::put_header(&mut self.bytes, b'*', N as i64);
+            resp::put_header(&mut self.bytes, b':', numbers[0]);
+            return self.bytes.extend_from_slice(rest[1..].as_flattened());
+        }
         self.atom(Atom::Array(N as u32));
-        numbers.into_iter().for_each(|number| self.atom(Atom::Integer(number)));
+        for number in numbers {
+            self.atom(Atom::Integer(number));
+        }
     }
 
     /// A count or a time. One that a signed integer cannot hold saturates.

@@ -29,6 +29,14 @@ macro_rules! commands {
         impl Command {
             pub const ALL: &[Command] = &[$(Command::$variant),+];
 
+            #[inline(always)]
+            fn from_uppercase(name: &[u8]) -> Option<Command> {
+                $(if name == $name.as_bytes() {
+                    return Some(Command::$variant);
+                })+
+                None
+            }
+
             #[inline]
             pub fn from_opcode(opcode: u8) -> Result<Command, Refusal> {
                 match opcode {
@@ -50,7 +58,7 @@ macro_rules! commands {
             }
 
             // Here because the argument types name the request's lifetime.
-            #[inline]
+            #[inline(always)]
             fn spec_of(command: Command) -> &'static Spec {
                 match command {
                     $(Command::$variant => &const { Spec {

@@ -56,10 +56,18 @@ impl Spec {
 }
 
 impl Command {
-    #[inline]
+    /// Ignores case.
+    #[inline(always)]
     pub fn from_name(name: &[u8]) -> Result<Command, Refusal> {
+        let found = Command::from_uppercase(name);
+        let found = found.or_else(|| Command::from_other_case(name));
+        found.ok_or_else(|| unknown(&crate::quoted(name)))
+    }
+
+    #[inline(never)]
+    fn from_other_case(name: &[u8]) -> Option<Command> {
         let named = |command: &&Command| command.spec().name.as_bytes().eq_ignore_ascii_case(name);
-        Command::ALL.iter().find(named).copied().ok_or_else(|| unknown(&crate::quoted(name)))
+        Command::ALL.iter().find(named).copied()
     }
 
     #[cold]

@@ -5,11 +5,21 @@ use crate::{Atom, FrameError};
 /// Appends a marker, a number and a line end.
 #[inline(always)]
 pub(crate) fn put_header(out: &mut Vec<u8>, marker: u8, number: i64) {
-    let digit = |value: i64| b'0' + value as u8;
     match number {
-        0..10 => out.extend_from_slice(&[marker, digit(number), b'\r', b'\n']),
-        10..100 => {
-            out.extend_from_slice(&[marker, digit(number / 10), digit(number % 10), b'\r', b'\n']);
+        // Counts and lengths are of any size, so their digits are found without branching on it.
+        0..100_000 => {
+            let number = number as u32;
+            let digit = |place: u32| u64::from(number / place % 10);
+            let digits = digit(10_000)
+                | digit(1_000) << 8
+                | digit(100) << 16
+                | digit(10) << 24
+                | digit(1) << 32;
+            let zeros = (digits | 1 << 32).trailing_zeros() / 8;
+            let text = (digits | u64::from_le_bytes(*b"00000\r\n\0")) >> (8 * zeros) << 8
+                | u64::from(marker);
+            out.extend_from_slice(&text.to_le_bytes());
+            out.truncate(out.len() - zeros as usize);
         }
         _ => put_line(out, marker, itoa::Buffer::new().format(number).as_bytes()),
     }

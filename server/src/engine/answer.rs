@@ -30,9 +30,15 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
     match *request {
         Request::Feed { kind, user, ref targets } => {
             replies.array(targets.len());
-            state.feed(kind, Some(user), targets, |count, liked| {
-                replies.integers([count.into(), liked.into()]);
-            });
+            state.feed(
+                kind,
+                Some(user),
+                targets,
+                #[inline(always)]
+                |count, liked| {
+                    replies.integers([count.into(), liked.into()]);
+                },
+            );
         }
         Request::Counts { kind, ref targets } => {
             replies.array(targets.len());

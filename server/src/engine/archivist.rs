@@ -124,6 +124,7 @@ impl Archivist {
     fn write_events(&mut self) -> Result<()> {
         let backlog = &self.shared.stats.history_backlog;
         let outcome = self.history.write(|bytes| backlog.subtract(bytes as u64));
+        let outcome = outcome.and_then(|()| self.history.sync_if_due());
         self.note(outcome)
     }
 

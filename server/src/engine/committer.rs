@@ -1,17 +1,22 @@
-//! Group commit: joins the waiting batches into one entry, and applies each entry once it is
-//! durable. The next entry is at the disk while this one is applied.
+//! Group commit: joins the waiting batches into one entry, and applies it once it is durable.
+//!
+//! A sync costs as much processor time as hundreds of likes, so the aim is few, full entries.
+//! Replies leave while the rest of their entry is still being applied; the callers' next requests
+//! are then in time for the next entry. Only when much is waiting does that entry go to the disk
+//! while this one is applied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
 use plaudit_protocol::Refusal;
+use plaudit_wal::LogId;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::archivist::Archive;
 use super::batch::Source;
-use super::log_thread::{LogHandle, Logged};
+use super::log_thread::LogHandle;
 use super::{Batch, Shared, Stopped};
 use crate::machine::unix_millis;
 use crate::state::{Outcome, State};
@@ -20,6 +25,8 @@ use crate::stored::{Op, Stamp, read_entry};
 /// An entry takes no further batch at this weight. Reads wait while an entry is applied, and this
 /// keeps that to about a millisecond.
 const ENTRY_WEIGHT: usize = 8192;
+
+const GATHER_ROUNDS: usize = 8;
 
 #[derive(Debug)]
 pub struct Job {
@@ -60,19 +67,32 @@ impl Committer {
                 () = &mut stopped => return Ok(()),
                 job = self.queue.recv() => job.ok_or(Stopped)?,
             };
+            self.gather().await;
             let mut at_disk = self.begin(first).await?;
             while !at_disk.is_empty() {
                 let logged = self.log.finish().await?;
-                let next = match self.queue.try_recv() {
-                    Ok(job) if !stop.is_cancelled() => self.begin(job).await,
+                let is_busy = self.shared.stats.waiting_weight.get() >= ENTRY_WEIGHT as u64 / 2;
+                let next = match is_busy && !stop.is_cancelled() {
+                    true if let Ok(job) = self.queue.try_recv() => self.begin(job).await,
                     _ => Ok(Vec::new()),
                 };
-                self.apply(at_disk, logged);
-                at_disk = next?;
-                if !at_disk.is_empty() {
-                    // Lets the replies go out, even if the disk is already done again.
-                    tokio::task::yield_now().await;
+                match logged {
+                    (payload, Ok(id)) => self.apply(at_disk, &payload, id).await,
+                    (_, Err(refusal)) => self.refuse(at_disk, refusal),
                 }
+                at_disk = next?;
+            }
+        }
+    }
+
+    /// Lets connections whose requests have already arrived join the entry. It never waits for
+    /// more to arrive.
+    async fn gather(&self) {
+        for _ in 0..GATHER_ROUNDS {
+            let waiting = self.queue.len();
+            tokio::task::yield_now().await;
+            if self.queue.len() == waiting {
+                break;
             }
         }
     }
@@ -81,15 +101,17 @@ impl Committer {
     async fn begin(&mut self, first: Job) -> Result<Vec<Job>, Stopped> {
         let mut weight = first.batch.weight();
         let mut jobs = vec![first];
-        if let Err(refusal) = self.archive.admit_writes().await {
-            self.apply(jobs, (Vec::new(), Err(refusal)));
-            return Ok(Vec::new());
-        }
+        let admitted = self.archive.admit_writes().await;
         while weight < ENTRY_WEIGHT
             && let Ok(job) = self.queue.try_recv()
         {
             weight += job.batch.weight();
             jobs.push(job);
+        }
+        self.shared.stats.waiting_weight.subtract(weight as u64);
+        if let Err(refusal) = admitted {
+            self.refuse(jobs, refusal);
+            return Ok(Vec::new());
         }
         let stamp = Stamp {
             time: unix_millis(),
@@ -104,33 +126,49 @@ impl Committer {
         Ok(jobs)
     }
 
-    fn apply(&mut self, mut jobs: Vec<Job>, (payload, verdict): Logged) {
-        match verdict {
-            Ok(id) => {
-                let (stamp, ops) = read_entry(&payload).expect("an entry that was just encoded");
-                let mut start = 0;
-                let mut stops = VecDeque::new();
-                for Job { batch, .. } in &jobs {
-                    stops.extend(batch.read_positions().map(|position| start + position));
-                    start += batch.writes();
-                }
+    async fn apply(&self, mut jobs: Vec<Job>, payload: &[u8], id: LogId) {
+        let _whole_entry = self.shared.turn.lock().await;
+        let (stamp, ops) = read_entry(payload).expect("an entry that was just encoded");
+        let mut ops = &ops[..];
+        while !jobs.is_empty() {
+            {
                 let machine = &mut *self.shared.machine.write();
-                let (state, outcomes) = (&mut machine.state, Vec::with_capacity(ops.len()));
-                let mut source = Applying { state, stamp, ops: &ops, stops, outcomes, given: 0 };
-                jobs.iter_mut().for_each(|job| job.batch.answer(&mut source));
-                machine.applied = id;
-                self.archive.events(machine.state.events.take_full_block());
-                self.shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
+                let (mut stops, mut writes) = (VecDeque::new(), 0);
+                let enough = machine.state.efficient_run(ops.len());
+                let in_slice = |job: &&Job| {
+                    let is_in = writes < enough;
+                    if is_in {
+                        stops.extend(job.batch.read_positions().map(|position| writes + position));
+                        writes += job.batch.writes();
+                    }
+                    is_in
+                };
+                let slice = jobs.iter().take_while(in_slice).count();
+                let (state, outcomes) = (&mut machine.state, Vec::with_capacity(writes));
+                let ops = ops.split_off(..writes).unwrap_or_default();
+                let mut source = Applying { state, stamp, ops, stops, outcomes, given: 0 };
+                jobs.drain(..slice).for_each(|job| job.answer(&mut source));
+                if jobs.is_empty() {
+                    machine.applied = id;
+                    self.archive.events(machine.state.events.take_full_block());
+                    self.shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
+                }
             }
-            Err(refusal) => {
-                let mut source = Refusing(&self.shared.machine.read().state, refusal);
-                jobs.iter_mut().for_each(|job| job.batch.answer(&mut source));
-            }
+            tokio::task::yield_now().await;
         }
-        for Job { batch, done } in jobs {
-            // The connection may have closed.
-            let _ = done.send(batch);
-        }
+    }
+
+    fn refuse(&self, jobs: Vec<Job>, refusal: Refusal) {
+        let mut source = Refusing(&self.shared.machine.read().state, refusal);
+        jobs.into_iter().for_each(|job| job.answer(&mut source));
+    }
+}
+
+impl Job {
+    fn answer(mut self, source: &mut impl Source) {
+        self.batch.answer(source);
+        // The connection may have closed.
+        let _ = self.done.send(self.batch);
     }
 }
 

@@ -1,9 +1,9 @@
 //! The thread that writes and syncs the log, so that nothing else waits for the disk.
 
 use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use crossbeam_channel::RecvTimeoutError;
 use plaudit_protocol::Refusal;
 use plaudit_wal::{Entry, Log, LogId};
 use tokio::sync::mpsc;
@@ -19,7 +19,7 @@ pub type Logged = (Vec<u8>, Result<LogId, Refusal>);
 
 #[derive(Debug)]
 pub struct LogHandle {
-    payloads: crossbeam_channel::Sender<Vec<u8>>,
+    payloads: Sender<Vec<u8>>,
     logged: mpsc::Receiver<Logged>,
 }
 
@@ -34,7 +34,9 @@ impl LogHandle {
 }
 
 pub fn spawn(shared: Arc<Shared>, mut log: Log) -> (LogHandle, JoinHandle<()>) {
-    let (payloads, inbox) = crossbeam_channel::bounded::<Vec<u8>>(1);
+    // Crossbeam's receivers yield before they sleep. On a busy core, that would put off each
+    // sync until the rest of the server had nothing left to do.
+    let (payloads, inbox) = std::sync::mpsc::channel::<Vec<u8>>();
     let (outbox, logged) = mpsc::channel(1);
     let work = move || {
         let (mut patience, mut refusing) = (IDLE, false);

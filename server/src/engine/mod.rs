@@ -6,7 +6,7 @@
 //!           scanner (digests, snapshots) -----> archivist (thread: events, snapshots)
 //! ```
 //!
-//! Reads take the lock on the caller's thread, between entries, and so see only durable writes.
+//! Reads take the lock on the caller's thread, between batches, and see only durable writes.
 
 mod answer;
 mod archivist;
@@ -50,6 +50,8 @@ pub struct Stopped;
 #[derive(Debug)]
 struct Shared {
     machine: RwLock<Machine>,
+    /// Held for a whole entry or a slice of a scan, so that a scan sees only whole entries.
+    turn: tokio::sync::Mutex<()>,
     options: EngineOptions,
     stats: Stats,
     failure: OnceLock<String>,
@@ -92,6 +94,7 @@ impl Engine {
         let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
         let shared = Arc::new(Shared {
             machine: RwLock::new(Machine { state, applied: log.last() }),
+            turn: tokio::sync::Mutex::default(),
             options,
             stats: Stats::default(),
             failure: OnceLock::new(),
@@ -143,6 +146,7 @@ impl Engine {
             batch.answer(&mut &self.shared.machine.read().state);
         } else {
             let (done, answered) = oneshot::channel();
+            self.shared.stats.waiting_weight.add(batch.weight() as u64);
             self.jobs.send(Job { batch: std::mem::take(batch), done }).or(Err(Stopped))?;
             *batch = answered.await.or(Err(Stopped))?;
         }

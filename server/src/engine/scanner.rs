@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::RwLockUpgradableReadGuard as Upgradable;
 use plaudit_protocol::Refusal;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -86,25 +85,25 @@ impl Scanner {
     }
 
     /// Does one slice, which readers do not wait for. After the last, calls `end` at that instant.
-    fn slice<S: Scan, T>(
+    async fn slice<S: Scan, T>(
         &self,
         scan: &mut S,
         end: impl FnOnce(&mut S, &mut Machine) -> T,
     ) -> Option<T> {
-        let mut machine = self.shared.machine.upgradable_read();
-        let journal = machine.with_upgraded(|machine| machine.state.take_journal());
-        scan.advance(&machine.state, journal).then(|| {
-            let mut machine = Upgradable::upgrade(machine);
+        tokio::task::yield_now().await;
+        let (machine, _between_entries) = (&self.shared.machine, self.shared.turn.lock().await);
+        let journal = machine.write().state.take_journal();
+        let is_last = scan.advance(&machine.read().state, journal);
+        is_last.then(|| {
+            let machine = &mut *machine.write();
             machine.state.stop_journal();
-            end(scan, &mut machine)
+            end(scan, machine)
         })
     }
 
     async fn digest(&self) -> String {
         let mut digest = self.begin(Digest::new);
-        while self.slice(&mut digest, |_, _| ()).is_none() {
-            tokio::task::yield_now().await;
-        }
+        while self.slice(&mut digest, |_, _| ()).await.is_none() {}
         digest.to_string()
     }
 
@@ -112,15 +111,16 @@ impl Scanner {
         let (started, stats) = (Instant::now(), &self.shared.stats);
         let mut saver = self.begin(Saver::new);
         let (last, logged) = loop {
-            let end = self.slice(&mut saver, |saver, machine| {
-                self.archive.events(machine.state.events.take_block());
-                saver.finish(&machine.state);
-                (machine.applied, stats.log_bytes_since_snapshot.get())
-            });
+            let end = self
+                .slice(&mut saver, |saver, machine| {
+                    self.archive.events(machine.state.events.take_block());
+                    saver.finish(&machine.state);
+                    (machine.applied, stats.log_bytes_since_snapshot.get())
+                })
+                .await;
             self.archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
-            match end {
-                Some(end) => break end,
-                None => tokio::task::yield_now().await,
+            if let Some(end) = end {
+                break end;
             }
         };
         let outcome = self.archive.finish_snapshot(last).await?;

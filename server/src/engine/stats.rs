@@ -24,6 +24,8 @@ impl Figure {
 
 #[derive(Debug, Default)]
 pub struct Stats {
+    /// The weight of the batches that are not in an entry yet.
+    pub waiting_weight: Figure,
     pub log_syncs: Figure,
     pub log_bytes_since_snapshot: Figure,
     pub snapshot_index: Figure,

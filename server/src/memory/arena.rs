@@ -4,12 +4,14 @@
 //! could never hand back. Here sparse pages are marked as draining, the owners move their blocks
 //! out, and the pages serve another class.
 
-use std::alloc::{Layout, handle_alloc_error};
-
-use memmap2::MmapMut;
+use super::Row;
+use super::column::lengthen;
+use super::prefetch::prefetch;
 
 const PAGE: usize = 32 << 10;
-const CHUNK: usize = 32 << 20;
+
+/// Bytes after the last page, so that a vector load may run past the end of any block.
+const MARGIN: usize = 64;
 
 /// Steps of about an eighth; the large sizes fill a page with little left over.
 pub const CLASS_BYTES: [usize; 43] = [
@@ -36,7 +38,9 @@ pub fn class_for(bytes: usize) -> usize {
 
 #[derive(Debug)]
 pub struct Arena {
-    chunks: Vec<MmapMut>,
+    pub(super) bytes: Vec<u8>,
+    /// For repacking a block.
+    pub(super) scratch: Vec<Row>,
     classes: [Class; CLASS_BYTES.len()],
     /// For each page handed out so far, whether it is being emptied.
     draining: Vec<bool>,
@@ -52,34 +56,25 @@ struct Class {
 impl Default for Arena {
     fn default() -> Self {
         let classes = std::array::from_fn(|_| Class::default());
-        Self { chunks: Vec::new(), classes, draining: Vec::new(), spare_pages: Vec::new() }
+        Self {
+            bytes: Vec::new(),
+            scratch: Vec::new(),
+            classes,
+            draining: Vec::new(),
+            spare_pages: Vec::new(),
+        }
     }
 }
 
 impl Arena {
-    /// The bytes from `address` on: a block, and at least a page of whatever follows it.
-    #[inline(always)]
-    pub(super) fn onward(&self, address: usize) -> &[u8] {
-        &self.chunks[address / CHUNK][address % CHUNK..]
-    }
-
-    #[inline(always)]
-    pub(super) fn onward_mut(&mut self, address: usize) -> &mut [u8] {
-        &mut self.chunks[address / CHUNK][address % CHUNK..]
-    }
-
-    #[inline(always)]
-    pub(super) fn copy(&mut self, from: usize, to: usize, length: usize) {
-        let source = from % CHUNK..from % CHUNK + length;
-        match self.chunks.get_disjoint_mut([from / CHUNK, to / CHUNK]) {
-            Ok([from, chunk]) => chunk[to % CHUNK..][..length].copy_from_slice(&from[source]),
-            Err(_) => self.chunks[to / CHUNK].copy_within(source, to % CHUNK),
-        }
-    }
-
     #[inline]
     pub(super) fn allocate(&mut self, class: usize) -> usize {
-        self.classes[class].free.pop().unwrap_or_else(|| self.add_page(class))
+        let free = &mut self.classes[class].free;
+        if let [.., next, _] = free[..] {
+            prefetch(self.bytes.as_ptr().wrapping_add(next));
+            prefetch(self.bytes.as_ptr().wrapping_add(next + CLASS_BYTES[class] - 1));
+        }
+        free.pop().unwrap_or_else(|| self.add_page(class))
     }
 
     #[inline]
@@ -105,19 +100,8 @@ impl Arena {
     }
 
     fn fresh_page(&mut self) -> usize {
-        // A chunk's last page stays unused, so vector loads may run past the end of any block.
-        if (self.draining.len() + 1).is_multiple_of(CHUNK / PAGE) {
-            self.draining.push(false);
-        }
-        if self.draining.len() * PAGE == self.chunks.len() * CHUNK {
-            let chunk = MmapMut::map_anon(CHUNK)
-                .unwrap_or_else(|_| handle_alloc_error(Layout::new::<[u8; CHUNK]>()));
-            // Only speed depends on the kernel taking this advice.
-            #[cfg(target_os = "linux")]
-            let _ = chunk.advise(memmap2::Advice::HugePage);
-            self.chunks.push(chunk);
-        }
         self.draining.push(false);
+        lengthen(&mut self.bytes, self.draining.len() * PAGE + MARGIN);
         self.draining.len() - 1
     }
 
@@ -154,7 +138,7 @@ impl Arena {
 
     /// Bytes in the pages that hold blocks.
     #[cfg(test)]
-    pub fn bytes(&self) -> usize {
+    pub fn used_bytes(&self) -> usize {
         (self.draining.len() - self.spare_pages.len()) * PAGE
     }
 }

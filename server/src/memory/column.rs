@@ -1,52 +1,51 @@
 use super::prefetch::prefetch;
 
-const CHUNK: usize = 1 << 16;
+/// Past its first small sizes, a buffer reserves at least this much address space at a time.
+/// Allocators give a block so large a mapping of its own, which takes no memory until it is
+/// written and grows without a copy.
+const RESERVE_BYTES: usize = 40 << 20;
+const SMALL_BYTES: usize = 128 << 10;
 
-/// An array without end in which every item starts as the default. It is kept in chunks, so
-/// growing never copies much and an untouched stretch costs nothing.
-#[derive(Debug, Default)]
-pub struct Column<T> {
-    chunks: Vec<Vec<T>>,
+/// Lengthens a buffer that may become huge.
+pub(super) fn lengthen<T: Clone + Default>(items: &mut Vec<T>, length: usize) {
+    if length > items.capacity() && length * size_of::<T>() > SMALL_BYTES {
+        items
+            .reserve_exact(length - items.len() + (RESERVE_BYTES / size_of::<T>()).max(length / 8));
+    }
+    items.resize(length, T::default());
 }
+
+/// An array without end in which every item starts as the default.
+#[derive(Debug, Default)]
+pub struct Column<T>(Vec<T>);
 
 impl<T: Copy + Default> Column<T> {
     #[inline(always)]
-    fn slot(&self, index: u32) -> Option<&T> {
-        self.chunks.get(index as usize / CHUNK)?.get(index as usize % CHUNK)
-    }
-
-    #[inline(always)]
     pub fn get(&self, index: u32) -> T {
-        self.slot(index).copied().unwrap_or_default()
+        self.0.get(index as usize).copied().unwrap_or_default()
     }
 
     #[inline(always)]
     pub fn prefetch(&self, index: u32) {
-        if let Some(slot) = self.slot(index) {
-            prefetch(slot);
-        }
+        prefetch(self.0.as_ptr().wrapping_add(index as usize));
     }
 
+    /// Takes time in proportion to how far `index` is past any used before.
     #[inline(always)]
     pub fn get_mut(&mut self, index: u32) -> &mut T {
-        let (chunk, offset) = (index as usize / CHUNK, index as usize % CHUNK);
-        if self.slot(index).is_none() {
-            self.grow(chunk, offset);
+        if index as usize >= self.0.len() {
+            self.grow(index as usize);
         }
-        &mut self.chunks[chunk][offset]
+        &mut self.0[index as usize]
     }
 
     #[cold]
-    fn grow(&mut self, chunk: usize, offset: usize) {
-        self.chunks.resize_with(self.chunks.len().max(chunk + 1), Vec::new);
-        // Only the first chunk starts small, for the sake of small kinds.
-        let length = if chunk == 0 { (offset + 1).next_power_of_two() } else { CHUNK };
-        self.chunks[chunk].resize(length, T::default());
+    fn grow(&mut self, index: usize) {
+        lengthen(&mut self.0, index + 1 + index.min(256));
     }
 
     /// An index from which on every item is the default.
     pub fn end(&self) -> u32 {
-        let full = self.chunks.len().saturating_sub(1) * CHUNK;
-        (full + self.chunks.last().map_or(0, Vec::len)).try_into().unwrap_or(u32::MAX)
+        self.0.len().try_into().unwrap_or(u32::MAX)
     }
 }

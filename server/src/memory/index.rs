@@ -3,6 +3,8 @@
 //! It is not a library's table because lookups must be split into steps that prefetch, and
 //! because it grows one small piece at a time.
 
+use wide::u32x8;
+
 use super::prefetch::prefetch;
 
 const PIECES: usize = 256;
@@ -20,14 +22,21 @@ pub struct Index {
 /// `mask` and bits of the key's hash in the rest.
 #[derive(Debug)]
 struct Piece {
-    slots: Box<[u32]>,
+    buckets: Box<[Bucket]>,
     used: u32,
     mask: u32,
 }
 
+/// A probe starts at the first slot of a bucket, and mostly ends within it and its cache line.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(32))]
+struct Bucket([u32; BUCKET]);
+
+const BUCKET: usize = 8;
+
 impl Default for Index {
     fn default() -> Self {
-        Self { pieces: Box::new([Piece::new(4, 0)]) }
+        Self { pieces: Box::new([Piece::new(BUCKET, 0)]) }
     }
 }
 
@@ -40,14 +49,22 @@ impl Index {
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
         let piece = &self.pieces[self.piece_of(hash)];
-        prefetch(&piece.slots[piece.home(hash)]);
+        prefetch(piece.buckets.as_ptr().wrapping_add(piece.home(hash) / BUCKET));
+    }
+
+    /// The first number that may have this hash.
+    #[inline(always)]
+    pub fn guess(&self, hash: u64) -> Option<u32> {
+        let piece = &self.pieces[self.piece_of(hash)];
+        let slot = piece.slot(piece.next_stop(piece.home(hash), Some(piece.tag(hash))));
+        (slot & piece.mask).checked_sub(1)
     }
 
     /// The first number that may have this hash and that `accept` takes.
     #[inline(always)]
     pub fn find(&self, hash: u64, accept: impl Fn(u32) -> bool) -> Option<u32> {
         let piece = &self.pieces[self.piece_of(hash)];
-        piece.position(hash, accept).map(|position| piece.number(piece.slots[position]))
+        piece.position(hash, accept).map(|position| piece.number(piece.slot(position)))
     }
 
     /// Adds a key that is not there. `number` is below `u32::MAX`.
@@ -56,7 +73,7 @@ impl Index {
         let position = self.piece_of(hash);
         let piece = &mut self.pieces[position];
         piece.put(hash, number);
-        if piece.used as usize * 5 > piece.slots.len() * 4 - 5 {
+        if piece.used as usize * 5 > piece.len() * 4 - 5 {
             self.grow(position, hash_of);
         }
     }
@@ -72,10 +89,15 @@ impl Index {
     fn grow(&mut self, position: usize, hash_of: impl Fn(u32) -> u64) {
         let old = &self.pieces[position];
         // Hashing in a loop of its own lets the cache misses overlap.
-        let numbers = old.slots.iter().filter(|&&slot| slot != 0).map(|&slot| old.number(slot));
+        let numbers = old
+            .buckets
+            .iter()
+            .flat_map(|bucket| bucket.0)
+            .filter(|&slot| slot != 0)
+            .map(|slot| old.number(slot));
         let numbers: Vec<u32> = numbers.collect();
         let hashes: Vec<u64> = numbers.iter().map(|&number| hash_of(number)).collect();
-        let (slots, mask) = (old.slots.len() * 3 / 2, old.mask);
+        let (slots, mask) = (old.len() * 3 / 2, old.mask);
         if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
             self.pieces = spread(slots * 2, mask);
         } else {
@@ -93,16 +115,16 @@ impl Index {
         piece.used -= 1;
         // Moves back each later slot of the run that the hole would cut off from its home.
         let mut next = piece.after(hole);
-        while piece.slots[next] != 0 {
-            let home = piece.home(hash_of(piece.number(piece.slots[next])));
-            let distance = |from: usize| (next + piece.slots.len() - from) % piece.slots.len();
+        while piece.slot(next) != 0 {
+            let home = piece.home(hash_of(piece.number(piece.slot(next))));
+            let distance = |from: usize| (next + piece.len() - from) % piece.len();
             if distance(home) >= distance(hole) {
-                piece.slots[hole] = piece.slots[next];
+                *piece.slot_mut(hole) = piece.slot(next);
                 hole = next;
             }
             next = piece.after(next);
         }
-        piece.slots[hole] = 0;
+        *piece.slot_mut(hole) = 0;
     }
 }
 
@@ -114,17 +136,32 @@ fn spread(slots: usize, mask: u32) -> Box<[Piece]> {
 
 impl Piece {
     fn new(slots: usize, mask: u32) -> Self {
-        Self { slots: vec![0; slots].into(), used: 0, mask }
+        Self { buckets: vec![Bucket::default(); slots.div_ceil(BUCKET)].into(), used: 0, mask }
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.buckets.len() * BUCKET
+    }
+
+    #[inline(always)]
+    fn slot(&self, position: usize) -> u32 {
+        self.buckets[position / BUCKET].0[position % BUCKET]
+    }
+
+    #[inline(always)]
+    fn slot_mut(&mut self, position: usize) -> &mut u32 {
+        &mut self.buckets[position / BUCKET].0[position % BUCKET]
     }
 
     #[inline(always)]
     fn home(&self, hash: u64) -> usize {
-        ((u64::from((hash >> 24) as u32) * self.slots.len() as u64) >> 32) as usize
+        ((u64::from((hash >> 24) as u32) * self.buckets.len() as u64) >> 32) as usize * BUCKET
     }
 
     #[inline(always)]
     fn after(&self, position: usize) -> usize {
-        if position + 1 == self.slots.len() { 0 } else { position + 1 }
+        if position + 1 == self.len() { 0 } else { position + 1 }
     }
 
     #[inline(always)]
@@ -140,14 +177,30 @@ impl Piece {
 
     #[inline(always)]
     fn position(&self, hash: u64, accept: impl Fn(u32) -> bool) -> Option<usize> {
-        let (mut position, tag) = (self.home(hash), self.tag(hash));
+        let mut position = self.home(hash);
         loop {
-            match self.slots[position] {
+            position = self.next_stop(position, Some(self.tag(hash)));
+            match self.slot(position) {
                 0 => return None,
-                slot if slot & !self.mask == tag && accept(self.number(slot)) => {
-                    return Some(position);
-                }
+                slot if accept(self.number(slot)) => return Some(position),
                 _ => position = self.after(position),
+            }
+        }
+    }
+
+    /// The first slot from `position` on that is empty or has `tag`. Testing a bucket at once
+    /// spares a branch that cannot be predicted.
+    #[inline(always)]
+    fn next_stop(&self, mut position: usize, tag: Option<u32>) -> usize {
+        loop {
+            let slots = u32x8::from_array(self.buckets[position / BUCKET].0);
+            let mut stops = slots.simd_eq(u32x8::splat(0));
+            if let Some(tag) = tag {
+                stops |= (slots & u32x8::splat(!self.mask)).simd_eq(u32x8::splat(tag));
+            }
+            match stops.to_bitmask() >> (position % BUCKET) {
+                0 => position = self.after(position | (BUCKET - 1)),
+                stops => return position + stops.trailing_zeros() as usize,
             }
         }
     }
@@ -156,14 +209,14 @@ impl Piece {
     fn put(&mut self, hash: u64, number: u32) {
         if number >= self.mask {
             let wider = u32::MAX >> (number + 1).leading_zeros();
-            self.slots.iter_mut().for_each(|slot| *slot &= !wider | self.mask);
+            self.buckets
+                .iter_mut()
+                .flat_map(|bucket| &mut bucket.0)
+                .for_each(|slot| *slot &= !wider | self.mask);
             self.mask = wider;
         }
-        let mut position = self.home(hash);
-        while self.slots[position] != 0 {
-            position = self.after(position);
-        }
-        self.slots[position] = self.tag(hash) | (number + 1);
+        let position = self.next_stop(self.home(hash), None);
+        *self.slot_mut(position) = self.tag(hash) | (number + 1);
         self.used += 1;
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 
 use super::block::{Block, MAX_ROWS, Rows};
+use super::prefetch::prefetch;
 use super::{Arena, Column, Row};
 
 /// How a list arranges its rows.
@@ -90,6 +91,11 @@ struct Leaf<K> {
 struct Directory<K>(VecDeque<Leaf<K>>);
 
 impl<K: Ord + Copy> Directory<K> {
+    #[inline(never)]
+    fn block_of(&self, key: K) -> Block {
+        self.0[self.leaf_of(key)].block
+    }
+
     #[inline(always)]
     fn leaf_of(&self, key: K) -> usize {
         match self.0.back() {
@@ -116,6 +122,12 @@ impl<O: Order> Lists<O> {
         self.heads.get(list).len()
     }
 
+    /// Like `len(list) == 0`, and keeps a later first use of a higher list quick.
+    #[inline(always)]
+    pub fn reach_is_empty(&mut self, list: u32) -> bool {
+        self.heads.get_mut(list).0 == 0
+    }
+
     /// A long list stays long until it is empty.
     #[inline(always)]
     pub fn is_long(&self, list: u32) -> bool {
@@ -137,10 +149,7 @@ impl<O: Order> Lists<O> {
     fn block_of(&self, list: u32, key: O::Key) -> Block {
         match self.heads.get(list).shape() {
             Shape::Short(block) => block,
-            Shape::Long(directory) => {
-                let directory = &self.directories[directory];
-                directory.0[directory.leaf_of(key)].block
-            }
+            Shape::Long(directory) => self.directories[directory].block_of(key),
             Shape::Elsewhere => Block::default(),
         }
     }
@@ -148,6 +157,12 @@ impl<O: Order> Lists<O> {
     #[inline(always)]
     pub fn prefetch_head(&self, list: u32) {
         self.heads.prefetch(list);
+    }
+
+    /// Prefetches the start of a short list, and something harmless for any other.
+    #[inline(always)]
+    pub fn prefetch_start(&self, arena: &Arena, list: u32) {
+        prefetch(Block(self.heads.get(list).0).start(arena));
     }
 
     /// Prefetches for an insert of `row`; with `search`, for a search for its id too.
@@ -158,19 +173,22 @@ impl<O: Order> Lists<O> {
 
     #[inline(always)]
     fn insert_in(arena: &mut Arena, block: Block, row: Row) -> Block {
-        let position = if O::SORTED { block.rows(arena).count_before(row) } else { block.len() };
-        block.insert(arena, position, row)
+        block.append(arena, row, O::SORTED).unwrap_or_else(|| block.insert(arena, row, O::SORTED))
     }
 
-    /// Adds a row that is not in the list.
+    /// Adds a row that is not in the list, and returns the list's length.
     #[inline(always)]
-    pub fn insert(&mut self, arena: &mut Arena, list: u32, row: Row) {
+    pub fn insert(&mut self, arena: &mut Arena, list: u32, row: Row) -> u32 {
         let head = self.heads.get_mut(list);
         match head.shape() {
             Shape::Short(block) if block.len() < Self::SHORT_ROWS => {
                 *head = Head(Self::insert_in(arena, block, row).0);
+                block.len() as u32 + 1
             }
-            _ => self.insert_long(arena, list, row),
+            _ => {
+                self.insert_long(arena, list, row);
+                self.len(list)
+            }
         }
     }
 
@@ -179,18 +197,12 @@ impl<O: Order> Lists<O> {
         let directory = self.lengthen(list, 1);
         let mut position = directory.leaf_of(O::key(row));
         while directory.0[position].block.len() >= O::LEAF_ROWS {
-            let Leaf { block, .. } = directory.0[position];
-            let mut rows: Vec<Row> = block.rows(arena).iter().collect();
-            if !O::SORTED {
-                rows.select_nth_unstable_by_key(block.len() / 2, |row| O::key(*row));
-            }
-            // Rows with the same key stay together.
-            let from = O::key(rows[rows.len() / 2]);
-            let (lower, upper): (Vec<Row>, Vec<Row>) =
-                rows.iter().partition(|r| O::key(**r) < from);
-            block.free(arena);
-            directory.0[position].block = Block::pack(arena, &lower, row);
-            directory.0.insert(position + 1, Leaf { from, block: Block::pack(arena, &upper, row) });
+            let block = directory.0[position].block;
+            let (lower, first, upper) =
+                if O::SORTED { block.split_sorted(arena, row) } else { block.split_by_id(arena) };
+            let from = O::key(first);
+            directory.0[position].block = lower;
+            directory.0.insert(position + 1, Leaf { from, block: upper });
             position += usize::from(O::key(row) >= from);
         }
         let block = &mut directory.0[position].block;
@@ -315,7 +327,7 @@ impl<O: Order> Lists<O> {
                 directory.0.push_back(Leaf { from: O::key(leaf[0]), block });
             }
         } else {
-            rows.iter().for_each(|&row| self.insert(arena, list, row));
+            rows.iter().for_each(|&row| _ = self.insert(arena, list, row));
         }
     }
 
@@ -327,12 +339,23 @@ impl<O: Order> Lists<O> {
 }
 
 impl Lists<ByTime> {
-    /// Finds an id in a list that is not long.
+    /// All the rows of a list that is short.
     #[inline(always)]
-    pub fn find_in_short(&self, arena: &Arena, list: u32, id: u32) -> Option<Row> {
-        let mut found = None;
-        self.block_of(list, Row::default()).rows(arena).search(id, |_, row| found = Some(row));
-        found
+    pub fn short_rows<'a>(&self, arena: &'a Arena, list: u32) -> Option<Rows<'a>> {
+        let Shape::Short(block) = self.heads.get(list).shape() else { return None };
+        Some(block.rows(arena))
+    }
+
+    /// Adds the row if the list is short, stays so, and has no row with its id.
+    #[inline(always)]
+    pub fn insert_new_in_short(&mut self, arena: &mut Arena, list: u32, row: Row) -> bool {
+        let head = self.heads.get_mut(list);
+        let Shape::Short(block) = head.shape() else { return false };
+        let is_new = block.len() < Self::SHORT_ROWS && block.rows(arena).find(row.id).is_none();
+        if is_new {
+            *head = Head(Self::insert_in(arena, block, row).0);
+        }
+        is_new
     }
 
     /// Appends to `out` up to `limit` rows that sort before `before`, last first.

@@ -10,7 +10,7 @@ mod names;
 mod prefetch;
 
 pub use arena::Arena;
-pub use block::{Row, VALUE_BITS};
+pub use block::{Row, Rows, VALUE_BITS};
 pub use column::Column;
 pub use index::Index;
 pub use lists::{ById, ByTime, Lists, Relocate};

@@ -43,6 +43,14 @@ pub struct Lookup {
     pub number: Option<u32>,
 }
 
+impl Lookup {
+    /// A number to prefetch by.
+    #[inline(always)]
+    pub fn likely(self) -> u32 {
+        self.number.unwrap_or(0)
+    }
+}
+
 impl Names {
     /// Numbers run from 0 to below this.
     pub const CAPACITY: u32 = u32::MAX - 1;
@@ -80,17 +88,17 @@ impl Names {
 
     #[inline(always)]
     pub fn begin(&self, id: Id<'_>) -> Lookup {
-        let hash = self.store.hash(id);
-        self.index.prefetch(hash);
-        Lookup { hash, number: None }
+        Lookup { hash: self.store.hash(id), number: None }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_slot(&self, lookup: Lookup) {
+        self.index.prefetch(lookup.hash);
     }
 
     #[inline(always)]
     pub fn narrow(&self, lookup: &mut Lookup) {
-        lookup.number = self.index.find(lookup.hash, |_| true);
-        if let Some(number) = lookup.number {
-            self.prefetch_name(number);
-        }
+        lookup.number = self.index.guess(lookup.hash);
     }
 
     /// A step between `narrow` and `finish` that only a text needs.
@@ -103,7 +111,9 @@ impl Names {
 
     #[inline(always)]
     pub fn finish(&self, lookup: &mut Lookup, id: Id<'_>) {
-        if lookup.number.is_some_and(|number| self.name(number) != id) {
+        if let Some(number) = lookup.number
+            && !self.store.is(number, id)
+        {
             lookup.number = self.search(lookup.hash, id);
         }
     }
@@ -113,7 +123,7 @@ impl Names {
     }
 
     fn search(&self, hash: u64, id: Id<'_>) -> Option<u32> {
-        self.index.find(hash, |number| self.name(number) == id)
+        self.index.find(hash, |number| self.store.is(number, id))
     }
 
     /// The number of a looked-up id, which is added if it is still missing.
@@ -164,6 +174,14 @@ impl Store {
                 Id::Number(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
             }
             ref text => Id::Text(text),
+        }
+    }
+
+    #[inline(always)]
+    fn is(&self, number: u32, id: Id<'_>) -> bool {
+        match id {
+            Id::Number(small @ ..TEXT) => self.words.get(number) == small,
+            _ => self.name(number) == id,
         }
     }
 

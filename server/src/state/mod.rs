@@ -77,6 +77,11 @@ impl State {
         self.journal = None;
     }
 
+    /// Of so many waiting operations, how few can be applied together at full speed.
+    pub fn efficient_run(&self, waiting: usize) -> usize {
+        if self.shards.is_parallel(waiting) { waiting } else { 256 }
+    }
+
     pub fn remembered_tokens(&self) -> usize {
         self.tokens.len()
     }

@@ -43,21 +43,44 @@ pub struct KindSummary<'a> {
     pub total: u64,
 }
 
-/// Finds the numbers of `ids` a group at a time. `likely` hears of each probable number early.
-#[inline(always)]
-fn look_up(names: &Names, ids: &[Id<'_>], likely: impl Fn(u32), mut found: impl FnMut(&[Lookup])) {
-    for ids in ids.chunks(GROUP) {
-        let lookups = &mut [Lookup::default(); GROUP][..ids.len()];
+/// Finds the numbers of up to [`GROUP`] ids in steps, so that their cache misses overlap.
+struct Search<'a> {
+    names: &'a Names,
+    ids: &'a [Id<'a>],
+    lookups: [Lookup; GROUP],
+}
+
+impl<'a> Search<'a> {
+    #[inline(always)]
+    fn begin(names: &'a Names, ids: &'a [Id<'a>]) -> Self {
+        let mut lookups = [Lookup::default(); GROUP];
         for (lookup, &id) in lookups.iter_mut().zip(ids) {
             *lookup = names.begin(id);
         }
+        lookups[..ids.len()].iter().for_each(|lookup| names.prefetch_slot(*lookup));
+        Self { names, ids, lookups }
+    }
+
+    /// Gives each id's probable number, or any number, for the caller to prefetch by.
+    #[inline(always)]
+    fn narrow(&mut self) -> impl Iterator<Item = u32> + Clone {
+        let lookups = &mut self.lookups[..self.ids.len()];
         for lookup in &mut *lookups {
-            names.narrow(lookup);
-            lookup.number.map(&likely);
+            self.names.narrow(lookup);
         }
-        lookups.iter().zip(ids).for_each(|(lookup, &id)| names.approach(*lookup, id));
-        lookups.iter_mut().zip(ids).for_each(|(lookup, &id)| names.finish(lookup, id));
-        found(lookups);
+        lookups.iter().for_each(|lookup| self.names.prefetch_name(lookup.likely()));
+        lookups.iter().map(|lookup| lookup.likely())
+    }
+
+    #[inline(always)]
+    fn finish(&mut self) -> impl Iterator<Item = Option<u32>> {
+        for (lookup, &id) in self.lookups.iter().zip(self.ids) {
+            self.names.approach(*lookup, id);
+        }
+        for (lookup, &id) in self.lookups.iter_mut().zip(self.ids) {
+            self.names.finish(lookup, id);
+        }
+        self.lookups[..self.ids.len()].iter().map(|lookup| lookup.number)
     }
 }
 
@@ -81,31 +104,38 @@ impl State {
             return targets.iter().for_each(|_| answer(0, false));
         };
         let names = &self.kinds[kind];
-        let user = user.and_then(|user| names.users.find(user));
-        let user = user.map(|user| self.shards.home(kind, user));
-        if let Some((arena, part, list)) = user {
-            part.users.prefetch_record(arena, list, Row::default());
+        for targets in targets.chunks(GROUP) {
+            // The user's chain of misses runs alongside the targets'.
+            let mut lookup = user.map_or(Lookup::default(), |user| names.users.begin(user));
+            names.users.prefetch_slot(lookup);
+            let mut search = Search::begin(&names.targets, targets);
+            names.users.narrow(&mut lookup);
+            names.users.prefetch_name(lookup.likely());
+            let (arena, part, list) = self.shards.home(kind, lookup.likely());
+            part.users.timelines.prefetch_head(list);
+            let likely = search.narrow();
+            part.users.timelines.prefetch_rows(arena, list, Row::default(), true);
+            self.shards.each_home(kind, likely.clone(), |home, list| {
+                home.targets.timelines.prefetch_head(list)
+            });
+            let viewer = user.and_then(|user| {
+                names.users.finish(&mut lookup, user);
+                let (arena, part, list) = self.shards.home(kind, lookup.number?);
+                Some(part.users.viewer(arena, list, likely))
+            });
+            for target in search.finish() {
+                match target {
+                    Some(target) => answer(
+                        self.count(kind, target),
+                        viewer.is_some_and(
+                            #[inline(always)]
+                            |v| v.likes(target),
+                        ),
+                    ),
+                    None => answer(0, false),
+                }
+            }
         }
-        let likely = |target| {
-            let (_, home, list) = self.shards.home(kind, target);
-            home.targets.timelines.prefetch_head(list);
-            if let Some((arena, part, list)) = user
-                && part.users.timelines.is_long(list)
-            {
-                part.users.prefetch_notes(arena, list, target);
-            }
-        };
-        look_up(&names.targets, targets, likely, |lookups| {
-            for lookup in lookups {
-                let Some(target) = lookup.number else {
-                    answer(0, false);
-                    continue;
-                };
-                let liked =
-                    user.is_some_and(|(arena, part, list)| part.users.likes(arena, list, target));
-                answer(self.count(kind, target), liked);
-            }
-        });
     }
 
     /// Calls `answer` with whether each user likes the target.
@@ -119,18 +149,17 @@ impl State {
         let Some((kind, target)) = self.find(kind, Side::Target, target) else {
             return users.iter().for_each(|_| answer(false));
         };
-        let likely = |user| {
-            let (_, part, list) = self.shards.home(kind, user);
-            part.users.prefetch_heads(list);
-        };
         let likes = |user| {
             let (arena, part, list) = self.shards.home(kind, user);
             let in_bucket = part.targets.bucket_has(target, list);
-            in_bucket.unwrap_or_else(|| part.users.likes(arena, list, target))
+            in_bucket.unwrap_or_else(|| part.users.viewer(arena, list, [target]).likes(target))
         };
-        look_up(&self.kinds[kind].users, users, likely, |lookups| {
-            lookups.iter().for_each(|lookup| answer(lookup.number.is_some_and(likes)));
-        });
+        for users in users.chunks(GROUP) {
+            let mut search = Search::begin(&self.kinds[kind].users, users);
+            self.shards
+                .each_home(kind, search.narrow(), |part, list| part.users.prefetch_heads(list));
+            search.finish().for_each(|user| answer(user.is_some_and(likes)));
+        }
     }
 
     #[inline]

@@ -95,11 +95,29 @@ impl Shards {
         (&shard.arena, &shard.kinds[usize::from(kind)], list)
     }
 
+    /// Calls `visit` with the [`home`](Self::home) of each number.
+    #[inline(always)]
+    pub fn each_home(
+        &self,
+        kind: KindNumber,
+        numbers: impl Iterator<Item = u32>,
+        visit: impl Fn(&KindShard, u32),
+    ) {
+        for number in numbers {
+            let (_, part, list) = self.home(kind, number);
+            visit(part, list);
+        }
+    }
+
     #[inline(always)]
     pub fn home_mut(&mut self, kind: KindNumber, number: u32) -> (&mut Arena, &mut KindShard, u32) {
         let Place { shard, list } = self.place(number);
         let (arena, part) = self.list[shard as usize].part(kind);
         (arena, part, list)
+    }
+
+    pub fn is_parallel(&self, items: usize) -> bool {
+        self.pool_for(items).is_some()
     }
 
     fn pool_for(&self, items: usize) -> Option<Arc<ThreadPool>> {

@@ -54,11 +54,12 @@ impl History {
             self.unsynced_bytes += block.len();
             written(block.len());
             self.waiting.pop_front();
-            if self.unsynced_bytes >= SYNC_BYTES {
-                self.sync()?;
-            }
         }
         Ok(())
+    }
+
+    pub fn sync_if_due(&mut self) -> Result<()> {
+        if self.unsynced_bytes >= SYNC_BYTES { self.sync() } else { Ok(()) }
     }
 
     pub fn waiting_bytes(&self) -> usize {

@@ -51,8 +51,8 @@ fn timelines_agree_with_a_set() {
         let mut page = Vec::new();
         lists.page(arena, 3, row, 300, &mut page);
         assert!(page.iter().eq(model.range(..row).rev().take(300)));
-        if !lists.is_long(3) {
-            let found = lists.find_in_short(arena, 3, row.id);
+        if let Some(rows) = lists.short_rows(arena, 3) {
+            let found = rows.find(row.id);
             assert_eq!(found.as_ref(), model.iter().rfind(|other| other.id == row.id));
         }
     });
@@ -84,5 +84,5 @@ fn lists_that_grow_together_leave_few_holes() {
         }
     }
     let packed = rows as usize * 4;
-    assert!(arena.bytes() < packed * 5 / 4, "{} bytes for {packed}", arena.bytes());
+    assert!(arena.used_bytes() < packed * 5 / 4, "{} bytes for {packed}", arena.used_bytes());
 }

@@ -1,15 +1,20 @@
 //! Applies a run of votes in phases, each parallel over shards: names, users, targets.
 
+use std::borrow::Borrow;
+
+use plaudit_protocol::Id;
+
 use super::targets::{HOT_LIKES, Swap};
-use super::{Change, Pair, Record};
-use crate::memory::{Lookup, Row};
+use super::{Change, MAX_TIME, Pair, Record};
+use crate::memory::{Arena, Lookup, Row};
 use crate::state::State;
-use crate::state::kinds::{KindNumber, Kinds};
-use crate::state::shards::{Place, Shard, Shards};
+use crate::state::kinds::{KindNames, KindNumber, Kinds};
+use crate::state::shards::{KindShard, Place, Shard, Shards};
 use crate::stored::Vote;
 
-/// How many votes ahead memory is prefetched: enough to hide a miss, few enough to stay cached.
-const AHEAD: usize = 8;
+/// Votes that take each step together. A loop that does nothing but prefetch lets the processor
+/// overlap many misses; a group is small enough for what it fetches to stay cached.
+const GROUP: usize = 64;
 
 /// One vote on its way through the phases.
 #[derive(Debug)]
@@ -40,6 +45,12 @@ impl<'a> Ballot<'a> {
             in_bucket: 0,
         }
     }
+
+    /// The row in the user's timeline, should the vote be a new like.
+    #[inline(always)]
+    fn like(&self, now: u64) -> Row {
+        Row { value: self.vote.at.unwrap_or(now).min(MAX_TIME), id: self.change.pair.target }
+    }
 }
 
 impl Change {
@@ -47,7 +58,8 @@ impl Change {
     #[inline(always)]
     fn swap(&self) -> Option<Swap> {
         let row = |record| Record::liked_at(record).map(|value| Row { value, id: self.pair.user });
-        Some(Swap { old: row(self.old), new: row(self.new) }).filter(|swap| swap.old != swap.new)
+        let differs = Record::liked_at(self.old) != Record::liked_at(self.new);
+        differs.then(|| Swap { old: row(self.old), new: row(self.new) })
     }
 }
 
@@ -64,119 +76,137 @@ impl State {
             (ballot.user, ballot.target) = (shards.place(pair.user), shards.place(pair.target));
         }
         shards.phase(ballots, |b| b.user.shard, |shard, ballots| change_users(shard, ballots, now));
-        shards.phase(ballots, |b| b.target.shard, |shard, ballots| change_targets(shard, ballots));
+        shards.phase(
+            ballots,
+            |b| b.target.shard,
+            |shard, ballots| change_targets(shard, ballots, now),
+        );
         for Ballot { change: Change { pair, .. }, count, .. } in &*ballots {
             shards.deal_if_hot(pair.kind, pair.target, *count);
         }
     }
 }
 
-fn look_up(kinds: &Kinds, ballots: &mut [Ballot<'_>]) {
-    for group in ballots.chunks_mut(4 * AHEAD) {
-        for Ballot { vote, change, lookups, .. } in &mut *group {
-            let names = &kinds[change.pair.kind];
-            *lookups = [names.users.begin(vote.user), names.targets.begin(vote.target)];
-        }
-        for Ballot { change, lookups, .. } in &mut *group {
-            let names = &kinds[change.pair.kind];
-            names.users.narrow(&mut lookups[0]);
-            names.targets.narrow(&mut lookups[1]);
-        }
-        for Ballot { vote, change, lookups, .. } in &*group {
-            let names = &kinds[change.pair.kind];
-            names.users.approach(lookups[0], vote.user);
-            names.targets.approach(lookups[1], vote.target);
-        }
-        for Ballot { vote, change, lookups, .. } in &mut *group {
-            let names = &kinds[change.pair.kind];
-            names.users.finish(&mut lookups[0], vote.user);
-            names.targets.finish(&mut lookups[1], vote.target);
-        }
-    }
+/// Cuts ballots into groups of one kind.
+#[inline(always)]
+fn groups<'a, 'v, B: Borrow<Ballot<'v>>>(
+    ballots: &'a mut [B],
+) -> impl Iterator<Item = &'a mut [B]> {
+    let kind = |ballot: &B| ballot.borrow().change.pair.kind;
+    ballots
+        .chunks_mut(GROUP)
+        .flat_map(move |chunk| chunk.chunk_by_mut(move |a, b| kind(a) == kind(b)))
 }
 
-/// Runs three steps over the ballots, the first two ahead of the last so that they can prefetch.
-#[inline(always)]
-fn pipeline(
-    shard: &mut Shard,
-    ballots: &mut [&mut Ballot<'_>],
-    far: impl Fn(&mut Shard, &Ballot<'_>),
-    near: impl Fn(&mut Shard, &Ballot<'_>),
-    work: impl Fn(&mut Shard, &mut Ballot<'_>),
-) {
-    ballots.iter().take(2 * AHEAD).for_each(|ballot| far(shard, ballot));
-    ballots.iter().take(AHEAD).for_each(|ballot| near(shard, ballot));
-    for position in 0..ballots.len() {
-        if let Some(ballot) = ballots.get(position + 2 * AHEAD) {
-            far(shard, ballot);
+#[inline(never)]
+fn look_up(kinds: &Kinds, ballots: &mut [Ballot<'_>]) {
+    for group in groups(ballots) {
+        let KindNames { users, targets, .. } = &kinds[group[0].change.pair.kind];
+        let mut texts = false;
+        for Ballot { vote, lookups, .. } in &mut *group {
+            *lookups = [users.begin(vote.user), targets.begin(vote.target)];
+            texts |= matches!(vote.user, Id::Text(_)) | matches!(vote.target, Id::Text(_));
         }
-        if let Some(ballot) = ballots.get(position + AHEAD) {
-            near(shard, ballot);
+        group.iter().for_each(|ballot| targets.prefetch_slot(ballot.lookups[1]));
+        group.iter().for_each(|ballot| users.prefetch_slot(ballot.lookups[0]));
+        group.iter_mut().for_each(|ballot| targets.narrow(&mut ballot.lookups[1]));
+        group.iter().for_each(|ballot| targets.prefetch_name(ballot.lookups[1].likely()));
+        group.iter_mut().for_each(|ballot| users.narrow(&mut ballot.lookups[0]));
+        group.iter().for_each(|ballot| users.prefetch_name(ballot.lookups[0].likely()));
+        if texts {
+            for Ballot { vote, lookups: [user, target], .. } in &*group {
+                users.approach(*user, vote.user);
+                targets.approach(*target, vote.target);
+            }
         }
-        work(shard, ballots[position]);
+        for Ballot { vote, lookups: [user, target], .. } in group {
+            users.finish(user, vote.user);
+            targets.finish(target, vote.target);
+        }
     }
 }
 
 #[inline(never)]
 fn change_users(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) {
-    pipeline(
-        shard,
-        ballots,
-        |shard, ballot| {
-            shard.part(ballot.change.pair.kind).1.users.prefetch_heads(ballot.user.list)
-        },
-        |shard, Ballot { vote, change: Change { pair, .. }, user, .. }| {
-            let (arena, part) = shard.part(pair.kind);
-            let like = Row { value: vote.at.unwrap_or(now), id: pair.target };
-            part.users.prefetch_record(arena, user.list, like);
-        },
-        |shard, Ballot { vote, change, user, in_bucket, .. }| {
-            let (arena, part) = shard.part(change.pair.kind);
-            change.old = part.users.record(arena, user.list, change.pair.target);
-            change.new = Some(Record::after_vote(change.old, vote.liked, vote.at, now));
-            *in_bucket = shard.change_user(user.list, change);
-        },
-    );
+    for group in groups(ballots) {
+        let (arena, part) = shard.part(group[0].change.pair.kind);
+        for ballot in &*group {
+            part.users.prefetch_heads(ballot.user.list);
+        }
+        for ballot in &*group {
+            part.users.timelines.prefetch_start(arena, ballot.user.list);
+        }
+        for ballot in &*group {
+            part.users.prefetch_record(arena, ballot.user.list, ballot.like(now));
+        }
+        for ballot in group {
+            let (like, list) = (ballot.like(now), ballot.user.list);
+            if ballot.vote.liked && part.users.add_if_plainly_new(arena, list, like) {
+                let new = Some(Record::after_vote(None, true, Some(like.value), now));
+                ballot.in_bucket =
+                    part.change_bucket(arena, list, &Change { old: None, new, ..ballot.change });
+                ballot.change.new = new;
+            } else {
+                change_record(arena, part, ballot, now);
+            }
+        }
+    }
 }
 
 #[inline(never)]
-fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>]) {
-    pipeline(
-        shard,
-        ballots,
-        |shard, Ballot { change, target, .. }| {
-            shard.part(change.pair.kind).1.targets.timelines.prefetch_head(target.list);
-        },
-        |shard, Ballot { change, target, .. }| {
-            if let Some(row) = change.swap().and_then(|swap| swap.old.or(swap.new)) {
-                let (arena, part) = shard.part(change.pair.kind);
-                part.targets.timelines.prefetch_rows(arena, target.list, row, false);
-            }
-        },
-        |shard, ballot| {
-            ballot.count =
-                shard.change_target(ballot.target.list, &ballot.change, ballot.in_bucket);
-        },
-    );
+fn change_record(arena: &mut Arena, part: &mut KindShard, ballot: &mut Ballot<'_>, now: u64) {
+    let Ballot { vote, change: Change { pair, old, new }, user, .. } = ballot;
+    *old = part.users.record(arena, user.list, pair.target);
+    *new = Some(Record::after_vote(*old, vote.liked, vote.at, now));
+    part.users.replace(arena, user.list, pair.target, *old, *new);
+    ballot.in_bucket = part.change_bucket(arena, ballot.user.list, &ballot.change);
 }
 
-impl Shard {
-    /// The half of a change that falls to the user's shard. Returns the change in a bucket's count.
+#[inline(never)]
+fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) {
+    for group in groups(ballots) {
+        let (arena, part) = shard.part(group[0].change.pair.kind);
+        for ballot in &*group {
+            part.targets.timelines.prefetch_head(ballot.target.list);
+        }
+        for ballot in &*group {
+            part.targets.timelines.prefetch_start(arena, ballot.target.list);
+        }
+        for ballot in &*group {
+            let row = Row { id: ballot.change.pair.user, ..ballot.like(now) };
+            part.targets.timelines.prefetch_rows(arena, ballot.target.list, row, false);
+        }
+        for Ballot { change, target, in_bucket, count, .. } in group {
+            *count = part.change_home(arena, target.list, change, *in_bucket);
+        }
+    }
+}
+
+impl KindShard {
+    /// In the user's shard: a hot target's part of a change. Returns the change in its count.
     #[inline(always)]
-    fn change_user(&mut self, list: u32, change: &Change) -> i32 {
-        let (arena, part) = self.part(change.pair.kind);
-        part.users.replace(arena, list, change.pair.target, change.old, change.new);
-        let in_bucket = |swap| part.targets.swap_in_bucket(arena, change.pair.target, list, swap);
-        change.swap().map_or(0, in_bucket)
+    fn change_bucket(&mut self, arena: &mut Arena, user_list: u32, change: &Change) -> i32 {
+        match change.swap() {
+            Some(swap) => self.targets.swap_in_bucket(arena, change.pair.target, user_list, swap),
+            None => 0,
+        }
     }
 
-    /// The half that falls to the target's shard. Returns the target's count.
+    /// In the target's shard: the rest of a change. Returns the target's count.
     #[inline(always)]
-    fn change_target(&mut self, list: u32, change: &Change, in_bucket: i32) -> u32 {
-        let (arena, part) = self.part(change.pair.kind);
+    fn change_home(
+        &mut self,
+        arena: &mut Arena,
+        list: u32,
+        change: &Change,
+        in_bucket: i32,
+    ) -> u32 {
         match change.swap() {
-            Some(swap) => part.targets.swap_at_home(arena, list, swap, in_bucket),
-            None => part.targets.count(list),
+            Some(Swap { old: None, new: Some(like) }) if in_bucket == 0 => {
+                self.targets.add_at_home(arena, list, like)
+            }
+            Some(swap) => self.targets.swap_at_home(arena, list, swap, in_bucket),
+            None => self.targets.count(list),
         }
     }
 }
@@ -185,9 +215,11 @@ impl Shards {
     /// Makes one change by itself. The rows of `change.old` need not all be there.
     pub(in crate::state) fn change(&mut self, change: &Change) {
         let Pair { kind, user, target } = change.pair;
-        let (user, place) = (self.place(user), self.place(target));
-        let in_bucket = self[user.shard as usize].change_user(user.list, change);
-        let count = self[place.shard as usize].change_target(place.list, change, in_bucket);
+        let (arena, part, list) = self.home_mut(kind, user);
+        part.users.replace(arena, list, target, change.old, change.new);
+        let in_bucket = part.change_bucket(arena, list, change);
+        let (arena, part, list) = self.home_mut(kind, target);
+        let count = part.change_home(arena, list, change, in_bucket);
         self.deal_if_hot(kind, target, count);
     }
 

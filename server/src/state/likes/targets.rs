@@ -7,7 +7,7 @@
 use ahash::HashMap;
 use roaring::RoaringBitmap;
 
-use crate::memory::{Arena, ByTime, Lists, Relocate, Row};
+use crate::memory::{Arena, ByTime, Column, Lists, Relocate, Row};
 
 /// A target turns hot at this many likes. A bitmap of fewer would cost more than their rows.
 pub(super) const HOT_LIKES: u32 = 8192;
@@ -18,6 +18,7 @@ pub struct Targets {
     pub timelines: Lists<ByTime>,
     /// By the number of each hot target, wherever it is at home.
     buckets: HashMap<u32, Bucket>,
+    maybe_hot: Sieve,
     bucket_timelines: Lists<ByTime>,
     /// Of the targets at home here: how many have a count, and the sum of the counts.
     pub liked_targets: u64,
@@ -29,6 +30,23 @@ struct Bucket {
     timeline: u32,
     /// By the users' list numbers, which are dense within the shard.
     likers: RoaringBitmap,
+}
+
+/// Rules out most targets for less than a hash costs.
+#[derive(Debug, Default)]
+struct Sieve(Column<u64>);
+
+impl Sieve {
+    const WORDS: u32 = 256;
+
+    fn add(&mut self, target: u32) {
+        *self.0.get_mut(target / 64 % Self::WORDS) |= 1 << (target % 64);
+    }
+
+    #[inline(always)]
+    fn has(&self, target: u32) -> bool {
+        self.0.get(target / 64 % Self::WORDS) >> (target % 64) & 1 != 0
+    }
 }
 
 /// The rows that leave and enter a target's list when one record changes.
@@ -74,12 +92,23 @@ impl Targets {
         user_list: u32,
         swap: Swap,
     ) -> i32 {
+        if !self.maybe_hot.has(target) {
+            return 0;
+        }
         let Some(bucket) = self.buckets.get_mut(&target) else { return 0 };
         bucket.swap(&mut self.bucket_timelines, arena, user_list, swap)
     }
 
-    /// In the target's home: changes its list, or if it is hot its sum. Returns the new count.
+    /// [`swap_at_home`](Self::swap_at_home) for the usual case: a new like on an ordinary target.
     #[inline(always)]
+    pub fn add_at_home(&mut self, arena: &mut Arena, list: u32, like: Row) -> u32 {
+        let count = self.timelines.insert(arena, list, like);
+        self.recount(count - 1, count);
+        count
+    }
+
+    /// In the target's home: changes its list, or if it is hot its sum. Returns the new count.
+    #[inline(never)]
     pub fn swap_at_home(
         &mut self,
         arena: &mut Arena,
@@ -131,6 +160,7 @@ impl Targets {
         rows: &[Row],
         user_lists: &[u32],
     ) {
+        self.maybe_hot.add(target);
         let timeline = self.buckets.len() as u32;
         let bucket = self.buckets.entry(target);
         let bucket = bucket.or_insert_with(|| Bucket { timeline, likers: RoaringBitmap::new() });

@@ -6,7 +6,7 @@
 
 use super::record::NOTE_BITS;
 use super::{Record, Status};
-use crate::memory::{Arena, ById, ByTime, Lists, Relocate, Row};
+use crate::memory::{Arena, ById, ByTime, Lists, Relocate, Row, Rows};
 
 /// The code of a note that gives `created`. A note that gives `updated` has a status's code.
 const CREATED: u64 = 7;
@@ -56,6 +56,25 @@ impl Gathered {
     }
 }
 
+/// One user's likes, ready to be asked about.
+#[derive(Clone, Copy, Debug)]
+pub enum Viewer<'a> {
+    Short(Rows<'a>),
+    Long(&'a Users, &'a Arena, u32),
+}
+
+impl Viewer<'_> {
+    #[inline(always)]
+    pub fn likes(&self, target: u32) -> bool {
+        match *self {
+            Viewer::Short(timeline) => timeline.find(target).is_some(),
+            Viewer::Long(users, arena, user) => {
+                users.record(arena, user, target).is_some_and(|r| r.liked())
+            }
+        }
+    }
+}
+
 impl Users {
     pub fn tables(&mut self) -> [&mut dyn Relocate; 2] {
         [&mut self.timelines, &mut self.notes]
@@ -71,7 +90,9 @@ impl Users {
     #[inline(always)]
     pub fn prefetch_record(&self, arena: &Arena, user: u32, like: Row) {
         self.timelines.prefetch_rows(arena, user, like, !self.timelines.is_long(user));
-        self.prefetch_notes(arena, user, like.id);
+        if self.notes.len(user) > 0 {
+            self.prefetch_notes(arena, user, like.id);
+        }
     }
 
     #[inline(always)]
@@ -79,24 +100,42 @@ impl Users {
         self.notes.prefetch_rows(arena, user, Row { id: target, value: 0 }, true);
     }
 
-    #[inline(always)]
     pub fn record(&self, arena: &Arena, user: u32, target: u32) -> Option<Record> {
         let mut gathered = Gathered::default();
         self.notes.search(arena, user, target, |note| gathered.add(note));
-        if gathered.state.is_none() && !self.timelines.is_long(user) {
-            let like = self.timelines.find_in_short(arena, user, target)?;
+        if gathered.state.is_none() {
+            let like = self.timelines.short_rows(arena, user)?.find(target)?;
             gathered.state = Some((Status::Liked, like.value));
         }
         gathered.record()
     }
 
+    /// Prepares to tell whether the user likes targets, most likely these.
     #[inline(always)]
-    pub fn likes(&self, arena: &Arena, user: u32, target: u32) -> bool {
-        if self.timelines.is_long(user) {
-            self.record(arena, user, target).is_some_and(|record| record.liked())
-        } else {
-            self.timelines.find_in_short(arena, user, target).is_some()
+    pub fn viewer<'a>(
+        &'a self,
+        arena: &'a Arena,
+        user: u32,
+        likely: impl IntoIterator<Item = u32>,
+    ) -> Viewer<'a> {
+        let Some(timeline) = self.timelines.short_rows(arena, user) else {
+            likely.into_iter().for_each(|target| self.prefetch_notes(arena, user, target));
+            return Viewer::Long(self, arena, user);
+        };
+        Viewer::Short(timeline)
+    }
+
+    /// The usual write in one step: adds the like if that is cheap and the pair has no record.
+    #[inline(always)]
+    pub fn add_if_plainly_new(&mut self, arena: &mut Arena, user: u32, like: Row) -> bool {
+        let mut is_plain = true;
+        if !self.notes.reach_is_empty(user) {
+            is_plain = !self.timelines.is_long(user);
+            if is_plain {
+                self.notes.search(arena, user, like.id, |_| is_plain = false);
+            }
         }
+        is_plain && self.timelines.insert_new_in_short(arena, user, like)
     }
 
     /// Puts the rows of `new` in place of those of `old`, which need not all be there.
@@ -177,6 +216,7 @@ impl Users {
 
     /// Adds a stretch of a timeline from a snapshot.
     pub fn load_likes(&mut self, arena: &mut Arena, user: u32, likes: &[Row]) {
+        self.notes.reach_is_empty(user);
         let was_long = self.timelines.is_long(user);
         self.timelines.extend(arena, user, likes);
         if self.timelines.is_long(user) {

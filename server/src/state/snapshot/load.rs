@@ -126,6 +126,7 @@ impl Loader {
                 let id = fields.id()?;
                 group.push((names.begin(id), id));
             }
+            group.iter().for_each(|(lookup, _)| names.prefetch_slot(*lookup));
             for (lookup, id) in group.drain(..) {
                 names.add(lookup, id);
             }

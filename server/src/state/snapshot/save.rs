@@ -10,8 +10,8 @@ const SLICE: usize = 16_384;
 /// What reaching a list or copying a name costs, in rows.
 const ITEM_COST: usize = 4;
 
-/// How many lists ahead memory is prefetched.
-const AHEAD: u32 = 8;
+/// Lists that are prefetched together.
+const GROUP: u32 = 32;
 
 /// Writes the state as chunks. After the last slice, call [`Saver::finish`] at the same instant.
 #[derive(Debug)]
@@ -158,7 +158,9 @@ impl Table {
     /// Gives the next stretch of the current list, and moves on.
     fn next_rows(&mut self, state: &State, rows: &mut Vec<Row>) {
         let (kind, number) = (self.kind, self.lists.start);
-        self.prefetch(state, number.saturating_add(AHEAD));
+        if number.is_multiple_of(GROUP) && self.from == Row::default() {
+            self.lists.clone().take(GROUP as usize).for_each(|n| self.prefetch(state, n));
+        }
         let (arena, part, list) = state.shards.home(kind, number);
         let next = match self.section {
             section::USER_LIKES => part.users.timelines.stretch(arena, list, self.from, rows),
@@ -188,12 +190,11 @@ impl Table {
 
     fn prefetch(&self, state: &State, number: u32) {
         let (arena, part, list) = state.shards.home(self.kind, number);
-        match self.section {
-            section::USER_LIKES => {
-                part.users.timelines.prefetch_rows(arena, list, Row::default(), true)
-            }
-            section::USER_NOTES => part.users.prefetch_notes(arena, list, 0),
-            _ => part.targets.timelines.prefetch_rows(arena, list, Row::default(), true),
-        }
+        let timelines = match self.section {
+            section::USER_LIKES => &part.users.timelines,
+            section::USER_NOTES => return part.users.prefetch_notes(arena, list, 0),
+            _ => &part.targets.timelines,
+        };
+        timelines.prefetch_rows(arena, list, Row::default(), true);
     }
 }
