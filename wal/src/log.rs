@@ -113,6 +113,11 @@ impl Log {
         Ok(())
     }
 
+    /// Lets the system reuse the memory in which it caches the current segment.
+    pub fn uncache(&self) {
+        self.file.uncache();
+    }
+
     /// Notes in the log that its last entries are synced, so that damage to them is not taken
     /// for a torn write. Call it when no further entry is about to say so.
     pub fn vouch(&mut self) -> Result<()> {

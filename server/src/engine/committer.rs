@@ -2,8 +2,7 @@
 //!
 //! A sync costs as much processor time as hundreds of likes, so the aim is few, full entries.
 //! Replies leave while the rest of their entry is still being applied; the callers' next requests
-//! are then in time for the next entry. Only when much is waiting does that entry go to the disk
-//! while this one is applied.
+//! are then in time for the next entry, which goes to the disk during the last part of this one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -70,17 +69,10 @@ impl Committer {
             self.gather().await;
             let mut at_disk = self.begin(first).await?;
             while !at_disk.is_empty() {
-                let logged = self.log.finish().await?;
-                let is_busy = self.shared.stats.waiting_weight.get() >= ENTRY_WEIGHT as u64 / 2;
-                let next = match is_busy && !stop.is_cancelled() {
-                    true if let Ok(job) = self.queue.try_recv() => self.begin(job).await,
-                    _ => Ok(Vec::new()),
-                };
-                match logged {
-                    (payload, Ok(id)) => self.apply(at_disk, &payload, id).await,
+                at_disk = match self.log.finish().await? {
+                    (payload, Ok(id)) => self.apply(at_disk, &payload, id, &stop).await?,
                     (_, Err(refusal)) => self.refuse(at_disk, refusal),
-                }
-                at_disk = next?;
+                };
             }
         }
     }
@@ -110,8 +102,7 @@ impl Committer {
         }
         self.shared.stats.waiting_weight.subtract(weight as u64);
         if let Err(refusal) = admitted {
-            self.refuse(jobs, refusal);
-            return Ok(Vec::new());
+            return Ok(self.refuse(jobs, refusal));
         }
         let stamp = Stamp {
             time: unix_millis(),
@@ -126,42 +117,58 @@ impl Committer {
         Ok(jobs)
     }
 
-    async fn apply(&self, mut jobs: Vec<Job>, payload: &[u8], id: LogId) {
-        let _whole_entry = self.shared.turn.lock().await;
+    /// Applies a durable entry. Returns the jobs of the next, if that went to the disk meanwhile.
+    async fn apply(
+        &mut self,
+        mut jobs: Vec<Job>,
+        payload: &[u8],
+        id: LogId,
+        stop: &CancellationToken,
+    ) -> Result<Vec<Job>, Stopped> {
+        let shared = self.shared.clone();
+        let _whole_entry = shared.turn.lock().await;
         let (stamp, ops) = read_entry(payload).expect("an entry that was just encoded");
-        let mut ops = &ops[..];
+        let (mut ops, mut next) = (&ops[..], Vec::new());
         while !jobs.is_empty() {
+            let worth_a_sync = (2 * ops.len()).clamp(ENTRY_WEIGHT / 16, ENTRY_WEIGHT / 2);
+            if next.is_empty()
+                && shared.stats.waiting_weight.get() >= worth_a_sync as u64
+                && !stop.is_cancelled()
+                && let Ok(job) = self.queue.try_recv()
             {
-                let machine = &mut *self.shared.machine.write();
-                let (mut stops, mut writes) = (VecDeque::new(), 0);
-                let enough = machine.state.efficient_run(ops.len());
-                let in_slice = |job: &&Job| {
-                    let is_in = writes < enough;
-                    if is_in {
-                        stops.extend(job.batch.read_positions().map(|position| writes + position));
-                        writes += job.batch.writes();
-                    }
-                    is_in
-                };
-                let slice = jobs.iter().take_while(in_slice).count();
-                let (state, outcomes) = (&mut machine.state, Vec::with_capacity(writes));
-                let ops = ops.split_off(..writes).unwrap_or_default();
-                let mut source = Applying { state, stamp, ops, stops, outcomes, given: 0 };
-                jobs.drain(..slice).for_each(|job| job.answer(&mut source));
-                if jobs.is_empty() {
-                    machine.applied = id;
-                    self.archive.events(machine.state.events.take_full_block());
-                    self.shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
-                }
+                next = self.begin(job).await?;
             }
-            tokio::task::yield_now().await;
+            apply_slice(&mut shared.machine.write().state, stamp, &mut ops, &mut jobs);
+            if !jobs.is_empty() {
+                tokio::task::yield_now().await;
+            }
         }
+        let machine = &mut *shared.machine.write();
+        machine.applied = id;
+        self.archive.events(machine.state.events.take_full_block());
+        shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
+        Ok(next)
     }
 
-    fn refuse(&self, jobs: Vec<Job>, refusal: Refusal) {
+    /// Answers jobs that will not be logged; none is left at the disk.
+    fn refuse(&self, jobs: Vec<Job>, refusal: Refusal) -> Vec<Job> {
         let mut source = Refusing(&self.shared.machine.read().state, refusal);
         jobs.into_iter().for_each(|job| job.answer(&mut source));
+        Vec::new()
     }
+}
+
+/// Applies and answers the first few of an entry's remaining jobs.
+fn apply_slice(state: &mut State, stamp: Stamp, ops: &mut &[Op<'_>], jobs: &mut Vec<Job>) {
+    let enough = state.efficient_run(ops.len());
+    let (mut stops, mut writes, mut taken) = (VecDeque::new(), 0, 0);
+    while let Some(Job { batch, .. }) = jobs.get(taken).filter(|_| writes < enough) {
+        stops.extend(batch.read_positions().map(|position| writes + position));
+        (writes, taken) = (writes + batch.writes(), taken + 1);
+    }
+    let (ops, outcomes) = (ops.split_off(..writes).unwrap_or_default(), Vec::with_capacity(writes));
+    let mut source = Applying { state, stamp, ops, stops, outcomes, given: 0 };
+    jobs.drain(..taken).for_each(|job| job.answer(&mut source));
 }
 
 impl Job {

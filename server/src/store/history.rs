@@ -10,7 +10,7 @@ use plaudit_wal::{Entry, Identity, Log, LogOptions, Result, scan};
 use super::Store;
 
 /// Syncing as the history grows keeps the log's own syncs from queueing behind one huge flush.
-const SYNC_BYTES: usize = 4 << 20;
+const SYNC_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct History {
@@ -68,7 +68,7 @@ impl History {
 
     pub fn sync(&mut self) -> Result<()> {
         self.unsynced_bytes = 0;
-        self.log.sync()
+        self.log.sync().inspect(|()| self.log.uncache())
     }
 
     pub fn is_poisoned(&self) -> bool {

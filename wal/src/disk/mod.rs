@@ -45,6 +45,8 @@ pub trait DiskFile: Debug + Send + Sync {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn set_len(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Says that the synced bytes will not be read soon.
+    fn uncache(&self) {}
 }
 
 /// Makes a directory whose name survives a power cut.
