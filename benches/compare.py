@@ -80,7 +80,9 @@ def contender(name: str, layout: str, likes: int, stored: list[int], flags: str 
             yield "replay", server.restart()
         server.snapshot()
         yield "load", server.restart()
-        single = server.bench(f"like --connections 50 --depth 1 --seed 4 --requests {likes // 40} {flags}")
+        single = server.bench(
+            f"like --connections 50 --depth 1 --seed 4 --requests {likes // 40} {flags}"
+        )
         yield "like1", single["per_second"]
         yield "like1_p99", single["p99_us"]
     with Server(name, layout) as server:

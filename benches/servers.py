@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Self
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(os.environ.get("PLAUDIT_TOOLS", ROOT / ".tools"))
@@ -50,7 +51,7 @@ class Server:
         self.command = ["taskset", "-c", SERVER_CORE, *program, "--dir", str(self.dir), *flags]
         self.start()
 
-    def __enter__(self) -> Server:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -19,7 +19,7 @@ fn likes(random: &mut Rng) -> Vec<Op<'static>> {
 
 fn apply(state: &mut State, ops: &[Op<'_>]) {
     state.apply(Stamp { time: state.stamp.time + 1, ..Stamp::default() }, ops, &mut Vec::new());
-    state.events.take_full_block();
+    state.events.take_full_block(0);
 }
 
 pub fn bench(criterion: &mut Criterion) {

@@ -53,7 +53,7 @@ pub async fn run(
     let mut committer = Committer { shared, queue, log, archive, started };
     // If the log has failed, dropping the jobs closes their connections.
     if committer.commit_until(stop).await.is_ok() {
-        committer.archive.events(committer.shared.machine.write().state.events.take_block());
+        committer.archive.events(committer.shared.machine.write().take_events());
     }
 }
 
@@ -145,7 +145,7 @@ impl Committer {
         }
         let machine = &mut *shared.machine.write();
         machine.applied = id;
-        self.archive.events(machine.state.events.take_full_block());
+        self.archive.events(machine.state.events.take_full_block(id.index));
         shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
         Ok(next)
     }

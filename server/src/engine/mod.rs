@@ -65,6 +65,13 @@ struct Machine {
     applied: LogId,
 }
 
+impl Machine {
+    /// Ends the block of events. Call this only between entries.
+    fn take_events(&mut self) -> Option<Vec<u8>> {
+        self.state.events.take_block(self.applied.index)
+    }
+}
+
 impl Shared {
     /// Stops the engine rather than let it serve doubtful state.
     fn fail(&self, cause: impl ToString) {

@@ -113,7 +113,7 @@ impl Scanner {
         let (last, logged) = loop {
             let end = self
                 .slice(&mut saver, |saver, machine| {
-                    self.archive.events(machine.state.events.take_block());
+                    self.archive.events(machine.take_events());
                     saver.finish(&machine.state);
                     (machine.applied, stats.log_bytes_since_snapshot.get())
                 })

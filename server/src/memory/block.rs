@@ -216,7 +216,7 @@ impl Block {
             return self.repack_with(arena, position, row);
         };
         if self.bytes_for(len + 1) > self.size() {
-            self = self.moved(arena, class_for(self.bytes_for(len + 1 + len / 16)));
+            self = self.moved(arena, class_for(self.bytes_for(len + 3 + len / 16)));
         }
         let size = self.size();
         let bytes = &mut arena.bytes[self.address()..self.address() + size];
@@ -276,7 +276,7 @@ impl Block {
             size - (len - 1) * width,
         );
         // Some slack stays, or toggling one like would move the block every time.
-        Block(self.0 - 1).shrunk(arena, len + len / 4)
+        Block(self.0 - 1).shrunk(arena, len + 3 + len / 4)
     }
 
     /// Moves the block if a smaller class has room for so many rows.

@@ -133,10 +133,10 @@ fn stored_forms_have_their_documented_bytes() {
     let mut state = State::new(shards(1));
     state.apply(stamp, &[ops[0], ops[0], ops[1], ops[0]], &mut Vec::new());
     let expected: [&[u8]; 4] = [
-        b"\0\0\0\0\0\0\0\0",
+        b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0",
         b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann\x32\x04\x02",
         b"\x81\x2A\0\0\0\0\0\0\0\x03ann\x01\x02",
         b"\x80\x2A\0\0\0\0\0\0\0\x03ann\x11\x02",
     ];
-    assert_eq!(state.events.take_block(), Some(expected.concat()));
+    assert_eq!(state.events.take_block(9), Some(expected.concat()));
 }

@@ -65,7 +65,8 @@ impl Store {
             self.snapshots.set_aside(index)?;
         }
         self.snapshots.settle()?;
-        let mut history = History::open(self, tail.identity(), state.events.blocks)?;
+        let (mut history, in_history) =
+            History::open(self, tail.identity(), state.events.events, tail.last.index)?;
         if tail.torn_bytes > 0 {
             let file = self.wal.path(tail.segment);
             tracing::warn!(file = %file.display(), offset = tail.offset, bytes = tail.torn_bytes, "cutting an unfinished write from the log");
@@ -75,16 +76,18 @@ impl Store {
         let mut progress = Progress::new("replaying the log", tail.last.index - snapshot_index);
         let mut replayed_bytes = 0;
         log.read(snapshot_index + 1..=tail.last.index, |entry| {
+            state.events.muted = entry.id.index <= in_history;
             self.replay(&mut state, entry)?;
             replayed_bytes += entry.payload.len() as u64;
             progress.set(entry.id.index - snapshot_index);
-            let Some(block) = state.events.take_full_block() else { return Ok(()) };
+            let Some(block) = state.events.take_full_block(entry.id.index) else { return Ok(()) };
             history.push(block);
             // Reads can be served from a full disk; the blocks wait.
             history
                 .write(drop)
                 .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
         })?;
+        state.events.muted = false;
         Ok(Recovered { state, log, history, snapshot_index, replayed_bytes })
     }
 

@@ -5,6 +5,6 @@ mod event;
 mod fields;
 mod op;
 
-pub use event::{Action, Event, EventWriter};
+pub use event::{Action, BlockHeader, Event, EventWriter};
 pub use fields::{Fields, Malformed, Put};
 pub use op::{Op, OpWriter, Stamp, Vote, read_entry};

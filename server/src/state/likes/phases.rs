@@ -14,7 +14,7 @@ use crate::stored::Vote;
 
 /// Votes that take each step together. A loop that does nothing but prefetch lets the processor
 /// overlap many misses; a group is small enough for what it fetches to stay cached.
-const GROUP: usize = 64;
+const GROUP: usize = 128;
 
 /// One vote on its way through the phases.
 #[derive(Debug)]

@@ -52,7 +52,6 @@ impl Loader {
             section::TOTALS => {
                 self.state.stamp = Stamp::read(fields)?;
                 self.state.events.events = fields.uint(8)?;
-                self.state.events.blocks = fields.uint(8)?;
                 let totals = self.sizes.iter().map(|_| fields.uint(8));
                 self.totals = Some(totals.collect::<Result<_, _>>()?);
             }

@@ -61,12 +61,11 @@ impl Saver {
         Self { chunks: Vec::new(), tables, names: Vec::new(), next_token: 0, rows: Vec::new() }
     }
 
-    /// Adds the last chunk. The caller has just taken the state's open block of events.
+    /// Adds the last chunk.
     pub fn finish(&mut self, state: &State) {
         let mut out = chunk(section::TOTALS, None);
         state.stamp.put(&mut out);
         out.put_uint(state.events.events, 8);
-        out.put_uint(state.events.blocks, 8);
         for summary in state.summaries() {
             out.put_uint(summary.total, 8);
         }
