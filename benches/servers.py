@@ -42,7 +42,7 @@ class Server:
             self.port = probe.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         if name == "plaudit":
-            program = [str(PLAUDIT), "serve", "--listen", self.address]
+            program = [str(PLAUDIT), "serve", "--http", "off", "--listen", self.address]
         else:
             program = [str(install(name)), "--bind", "127.0.0.1", "--port", str(self.port)]
             program += ["--appendonly", "yes", "--appendfsync", "always"]

@@ -1,5 +1,4 @@
 use std::hint::black_box;
-use std::num::NonZeroU32;
 
 use criterion::{BatchSize, Criterion, Throughput};
 use fastrand::Rng;
@@ -24,7 +23,7 @@ fn apply(state: &mut State, ops: &[Op<'_>]) {
 
 pub fn bench(criterion: &mut Criterion) {
     let random = &mut Rng::with_seed(1);
-    let mut state = State::new(Parallelism::new(NonZeroU32::MIN, 1).unwrap());
+    let mut state = State::new(Parallelism::NONE);
     (0..5_000).for_each(|_| apply(&mut state, &likes(random)));
 
     let mut group = criterion.benchmark_group("state");

@@ -3,10 +3,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use plaudit_protocol::{Cursor, Id, Limit, Request, Time, Value};
-use tokio::net::{TcpStream, ToSocketAddrs};
 
 use crate::link::Link;
-use crate::{Call, Error, FeedItem, KindSummary, Page, Record, Result, Vote};
+use crate::{
+    Backup, Blob, Call, Error, FeedItem, KindSummary, Options, Page, Record, Result, Vote,
+};
 
 /// The optional arguments of a like or an unlike.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,9 +38,21 @@ fn ids<'a>(ids: impl IntoIterator<Item: Into<Id<'a>>>) -> Vec<Id<'a>> {
 }
 
 impl Client {
-    pub async fn connect(address: impl ToSocketAddrs) -> Result<Self> {
-        let stream = TcpStream::connect(address).await.map_err(Error::Connect)?;
-        Ok(Self { link: Arc::new(Link::open(stream).await.map_err(Error::Connect)?) })
+    /// Connects to `host:port` without a password or TLS.
+    pub async fn connect(address: &str) -> Result<Self> {
+        Self::connect_with(address, Options::default()).await
+    }
+
+    pub async fn connect_with(address: &str, options: Options) -> Result<Self> {
+        let link = async { Link::open(options.dial(address).await?).await };
+        let client = Self { link: Arc::new(link.await.map_err(Error::Connect)?) };
+        if let Some(password) = options.password.as_deref().map(str::as_bytes) {
+            let user = options.user.as_deref().unwrap_or("default");
+            client
+                .call::<()>(&Request::Auth { first: user.as_bytes(), second: Some(password) })
+                .await?;
+        }
+        Ok(client)
     }
 
     #[inline]
@@ -50,10 +63,6 @@ impl Client {
     /// Sends any request and gives its reply untyped.
     pub fn request(&self, request: &Request<'_>) -> Call<Value> {
         self.call(request)
-    }
-
-    pub fn auth(&self, password: &str) -> Call<()> {
-        self.call(&Request::Auth { first: password.as_bytes(), second: None })
     }
 
     pub fn like<'a>(
@@ -162,6 +171,15 @@ impl Client {
     /// Completes when a snapshot with every earlier write is on disk.
     pub fn snapshot(&self) -> Call<()> {
         self.call(&Request::Snapshot {})
+    }
+
+    /// Takes a snapshot and lists the files of a backup, for [`backup_read`](Self::backup_read).
+    pub fn backup(&self) -> Call<Backup> {
+        self.call(&Request::Backup {})
+    }
+
+    pub fn backup_read(&self, file: u64, offset: u64) -> Call<Blob> {
+        self.call(&Request::BackupRead { file, offset })
     }
 
     pub fn ping(&self) -> Call<()> {

@@ -17,10 +17,14 @@ mod call;
 mod client;
 mod error;
 mod link;
+mod options;
 mod reply;
 
 pub use call::Call;
 pub use client::{Client, PageOptions, VoteOptions};
 pub use error::{Error, Result};
+pub use options::{Options, Tls, Transport};
 pub use plaudit_protocol::{Code, Cursor, Id, Refusal, Request, Value};
-pub use reply::{FeedItem, KindSummary, ListItem, OwnedId, Page, Record, Vote};
+pub use reply::{
+    Backup, BackupFile, Blob, FeedItem, KindSummary, ListItem, OwnedId, Page, Record, Vote,
+};

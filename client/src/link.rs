@@ -8,10 +8,9 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use plaudit_protocol::{Request, binary};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, oneshot};
 
-use crate::Result;
+use crate::{Result, Transport};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -34,16 +33,16 @@ struct Queue {
 }
 
 impl Link {
-    pub async fn open(mut stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
+    pub async fn open(mut stream: Box<dyn Transport>) -> io::Result<Self> {
         stream.write_all(&binary::GREETING).await?;
+        stream.flush().await?;
         let mut greeting = [0; binary::GREETING.len()];
         stream.read_exact(&mut greeting).await?;
         binary::read_greeting(&greeting).map_err(|_| io::Error::other("not a Plaudit server"))?;
         let shared = Arc::<Shared>::default();
         let link = Self(shared.clone());
         tokio::spawn(async move {
-            let (reader, writer) = stream.split();
+            let (reader, writer) = tokio::io::split(stream);
             // However it ends, the callers left waiting learn that the connection is gone.
             let _ = tokio::try_join!(shared.receive(reader), shared.send(writer));
             *shared.queue.lock() = Queue { closed: true, ..Queue::default() };
@@ -84,6 +83,7 @@ impl Shared {
                 queue.closed
             };
             writer.write_all(&bytes).await?;
+            writer.flush().await?;
             bytes.clear();
             if closed {
                 return writer.shutdown().await;

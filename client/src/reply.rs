@@ -115,6 +115,20 @@ records! {
         updated: u64,
     }
 
+    /// What a backup consists of.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    Backup {
+        digest: String,
+        files: Vec<BackupFile>,
+    }
+
+    /// A file, by its path within the backup.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    BackupFile {
+        path: String,
+        bytes: u64,
+    }
+
     /// The size of one kind.
     #[derive(Clone, Debug, PartialEq, Eq)]
     KindSummary {
@@ -124,6 +138,16 @@ records! {
         targets: u64,
         /// The sum of their counts.
         total: i64,
+    }
+}
+
+/// Bytes that need not be text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blob(pub Vec<u8>);
+
+impl FromReply for Blob {
+    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+        Some(Blob(head.text()?.into_owned()))
     }
 }
 

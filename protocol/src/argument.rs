@@ -168,6 +168,18 @@ fn check_text(text: &[u8]) -> Result<(), Cause> {
     }
 }
 
+impl Scalar<'_> for u64 {
+    const INTEGER: bool = true;
+
+    fn parse(atom: Atom<'_>) -> Result<Self, Cause> {
+        atom.unsigned().ok_or_else(|| must_be("a whole number, 0 or more", atom))
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(i64::try_from(*self).map_or(Atom::Decimal(*self), Atom::Integer));
+    }
+}
+
 /// Unix milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time(pub u64);
@@ -181,7 +193,7 @@ impl Scalar<'_> for Time {
     }
 
     fn emit(&self, sink: &mut impl Sink) {
-        sink.atom(Atom::Integer(self.0.try_into().unwrap_or(i64::MAX)));
+        self.0.emit(sink);
     }
 }
 

@@ -42,6 +42,8 @@ codes! {
     NoAuth = "NOAUTH",
     /// The user name or the password is wrong.
     WrongPass = "WRONGPASS",
+    /// The user's role does not allow the command.
+    NoPerm = "NOPERM",
     /// `HELLO` asked for a protocol version other than 2 or 3.
     NoProto = "NOPROTO",
     /// The transaction was dropped whole.
@@ -65,6 +67,11 @@ impl Refusal {
     /// A plain `ERR`.
     pub fn err(message: impl fmt::Display) -> Self {
         Self::new(Code::Err, message)
+    }
+
+    /// The reply to an `EXEC` that this refusal drops.
+    pub fn aborting(&self) -> Self {
+        Self::new(Code::ExecAbort, format_args!("Transaction discarded because of: {self}"))
     }
 
     /// Reads the text of an error reply. An unknown first word stays in the message.

@@ -1,6 +1,6 @@
 //! Writes replies in a connection's encoding, so that a command's reply is described once.
 
-use crate::{Atom, Id, Refusal, binary, resp};
+use crate::{Atom, Code, Id, Refusal, binary, resp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -16,6 +16,8 @@ pub struct Replies {
     pub dialect: Dialect,
     /// Take bytes from here only between replies.
     pub bytes: Vec<u8>,
+    /// The code of each error written, until the owner takes them.
+    pub refusals: Vec<Code>,
     frame_start: usize,
     /// Atoms that the open binary frame still needs.
     owed: u64,
@@ -121,6 +123,7 @@ impl Replies {
     }
 
     pub fn refuse(&mut self, refusal: &Refusal) {
+        self.refusals.push(refusal.code);
         self.atom(Atom::Error(refusal.to_string().as_bytes()));
     }
 }

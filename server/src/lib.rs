@@ -3,12 +3,15 @@
 //! This library exists for the program, its tests and its benchmarks, and has no stable API.
 //! Services use `plaudit-client`.
 
+mod access;
 pub mod cli;
 pub mod engine;
+mod http;
 mod machine;
 mod memory;
 mod net;
 mod progress;
+pub mod quota;
 pub mod server;
 pub mod settings;
 pub mod state;

@@ -1,11 +1,16 @@
 //! What the operating system says about this process and its machine.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use rustix::process::{Resource, getrlimit};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub fn unix_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    millis_of(SystemTime::now())
+}
+
+pub fn millis_of(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
 /// The cores that this process may use.
@@ -13,10 +18,26 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-pub fn resident_bytes() -> u64 {
-    let Ok(mut system) = System::new() else { return 0 };
-    let pid = Pid::from_u32(std::process::id());
+pub fn open_files_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+fn this_process<T>(look: impl FnOnce(&Process) -> Option<T>) -> Option<T> {
+    let (mut system, pid) = (System::new().ok()?, Pid::from_u32(std::process::id()));
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
-    let _ = system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
-    system.process(pid).map_or(0, |process| process.memory())
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
+    look(system.process(pid)?)
+}
+
+pub fn resident_bytes() -> Option<u64> {
+    this_process(|process| Some(process.memory()))
+}
+
+/// The machine's memory, or the limit of this process's cgroup if that is lower.
+pub fn usable_memory() -> Option<u64> {
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    let cgroup =
+        this_process(Process::cgroup_limits).map_or(u64::MAX, |limits| limits.total_memory);
+    Some(system.total_memory().min(cgroup)).filter(|&bytes| bytes > 0)
 }

@@ -1,26 +1,37 @@
 //! The server's settings. A flag wins over its environment variable, and that over the file.
 
-use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
-use serde::Deserialize;
-use subtle::ConstantTimeEq;
+use serde::{Deserialize, Deserializer, de};
 
+use crate::access::{DEFAULT_USER, Role, Secret, User, Users};
 use crate::engine::EngineOptions;
-use crate::machine::cores;
+use crate::machine::{cores, open_files_limit, usable_memory};
 use crate::state::MAX_TOKENS;
+use crate::store::Retention;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 pub const DEFAULT_DIR: &str = "plaudit-data";
-pub const PASSWORD_VARIABLE: &str = "PLAUDIT_PASSWORD";
+const DEFAULT_HTTP: &str = "127.0.0.1:7421";
 
-/// Each shard costs a few megabytes, and a hot target's page is merged from all of them.
+/// Each shard costs about a megabyte, and a hot target's page is merged from all of them.
 const MAX_SHARDS: u32 = 256;
+
+/// File descriptors that connections may never take: for the log, snapshots and HTTP.
+const RESERVED_FILES: u64 = 48;
+
+/// The server needs about this much before it holds any data.
+const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
+
+pub fn password_from_environment() -> Option<String> {
+    std::env::var("PLAUDIT_PASSWORD").ok().filter(|password| !password.is_empty())
+}
 
 /// Settings as given in one place. The file's keys are the flags' names with underscores.
 #[derive(Debug, Default, clap::Args, Deserialize)]
@@ -28,90 +39,209 @@ const MAX_SHARDS: u32 = 256;
 pub struct Options {
     /// Data directory [default: ./plaudit-data]
     #[arg(long, env = "PLAUDIT_DIR")]
-    pub dir: Option<PathBuf>,
+    dir: Option<PathBuf>,
     /// Address for both protocols [default: 127.0.0.1:7420]
     #[arg(long, env = "PLAUDIT_LISTEN", value_name = "ADDR")]
-    pub listen: Option<String>,
+    listen: Option<Address>,
+    /// Address for metrics and health checks, or `off` [default: 127.0.0.1:7421]
+    #[arg(long, env = "PLAUDIT_HTTP", value_name = "ADDR|off")]
+    http: Option<HttpAddress>,
     /// Shards, from 1 to 256; free to change between starts [default: the cores, up to 16]
     #[arg(long, env = "PLAUDIT_SHARDS", value_name = "N")]
-    pub shards: Option<NonZeroU32>,
+    shards: Option<Count<MAX_SHARDS>>,
+    /// Refuse writes that add data past this [default: 75% of the machine's or cgroup's memory]
+    #[arg(long, env = "PLAUDIT_MAX_MEMORY", value_name = "SIZE")]
+    max_memory: Option<MemorySize>,
+    /// Most connections at once, if the limit on open files allows [default: 20000]
+    #[arg(long, env = "PLAUDIT_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<NonZeroU32>,
+    /// Most ID tokens to remember, at about 40 bytes each [default: 10000000]
+    #[arg(long, env = "PLAUDIT_MAX_TOKENS", value_name = "N")]
+    max_tokens: Option<Count<MAX_TOKENS>>,
     /// Take a snapshot this long after the last, if anything changed [default: 1h]
     #[arg(long, env = "PLAUDIT_SNAPSHOT_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
     #[serde(default, with = "humantime_serde")]
-    pub snapshot_interval: Option<Duration>,
+    snapshot_interval: Option<Duration>,
     /// Take a snapshot after this much log, or the last snapshot's size if more [default: 256MiB]
     #[arg(long, env = "PLAUDIT_SNAPSHOT_LOG_SIZE", value_name = "SIZE")]
-    pub snapshot_log_size: Option<ByteSize>,
-    /// Most ID tokens to remember, at about 40 bytes each [default: 10000000]
-    #[arg(long, env = "PLAUDIT_MAX_TOKENS", value_name = "N")]
-    pub max_tokens: Option<u32>,
-    /// Not a flag, which other users of the machine could read.
-    #[arg(skip = std::env::var(PASSWORD_VARIABLE).ok().filter(|text| !text.is_empty()).map(Secret))]
-    pub password: Option<Secret>,
+    snapshot_log_size: Option<ByteSize>,
+    /// Keep what `wal replay` needs to go back this far [default: 1day]
+    #[arg(long, env = "PLAUDIT_REPLAY_WINDOW", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(default, with = "humantime_serde")]
+    replay_window: Option<Duration>,
+    /// Most disk to spend on that, beyond two snapshots and their log [default: 8GiB]
+    #[arg(long, env = "PLAUDIT_REPLAY_SIZE", value_name = "SIZE")]
+    replay_size: Option<ByteSize>,
+    /// PEM certificate chain; with it, the port speaks only TLS
+    #[arg(long, env = "PLAUDIT_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// PEM private key of the certificate
+    #[arg(long, env = "PLAUDIT_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Listen beyond loopback although no password is set
+    #[arg(long, env = "PLAUDIT_ALLOW_NO_PASSWORD", num_args = 0, default_missing_value = "true")]
+    allow_no_password: Option<bool>,
+    /// Form of the log lines on standard error [default: text]
+    #[arg(long, env = "PLAUDIT_LOG_FORMAT", value_enum)]
+    log_format: Option<LogFormat>,
+    // Not a flag, which other users of the machine could read.
+    #[arg(skip = password_from_environment().map(|password| Secret::new(password.as_bytes())))]
+    password: Option<Secret>,
+    #[arg(skip)]
+    #[serde(default)]
+    users: Users,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub dir: PathBuf,
     pub listen: SocketAddr,
+    pub http: Option<SocketAddr>,
     pub shards: NonZeroU32,
+    pub max_memory: u64,
+    pub max_connections: u64,
     pub engine: EngineOptions,
-    pub password: Option<Secret>,
+    /// The certificate's file and the key's.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub users: Users,
+    pub log_format: LogFormat,
 }
 
 impl Options {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let context = || format!("cannot use {}", path.display());
-        toml::from_str(&std::fs::read_to_string(path).with_context(context)?).with_context(context)
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        // The library's own report quotes the line, which may hold a password.
+        toml::from_str(&text).map_err(|error: toml::de::Error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            let message = match error.message().split_once(", expected struct User") {
+                Some(_) => "a user must be a table with a password and a role",
+                None => error.message(),
+            };
+            anyhow!("{}, line {line}: {message}", path.display())
+        })
     }
 
     /// Fills the gaps from `file`, then from the defaults.
     pub fn resolve(self, file: Options) -> anyhow::Result<Settings> {
+        macro_rules! given {
+            ($field:ident) => {
+                self.$field.or(file.$field)
+            };
+        }
+        let mut users = file.users;
+        if let Some(password) = given!(password) {
+            users.0.insert(DEFAULT_USER.into(), User { password, role: Role::Admin });
+        }
         let default_shards = NonZeroU32::new(cores().min(16) as u32).unwrap_or(NonZeroU32::MIN);
+        let default_memory = || usable_memory().map(|bytes| bytes / 4 * 3);
+        let max_memory = given!(max_memory).map(|size| size.0).or_else(default_memory);
+        let files = open_files_limit();
         let settings = Settings {
-            dir: self.dir.or(file.dir).unwrap_or(DEFAULT_DIR.into()),
-            listen: address(self.listen.or(file.listen).as_deref().unwrap_or(DEFAULT_ADDRESS))?,
-            shards: self.shards.or(file.shards).unwrap_or(default_shards),
+            dir: given!(dir).unwrap_or(DEFAULT_DIR.into()),
+            listen: given!(listen).map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?.0,
+            http: given!(http).map_or_else(|| DEFAULT_HTTP.parse(), Ok)?.0,
+            shards: given!(shards).map_or(default_shards, |count| count.0),
+            max_memory: max_memory.context("cannot tell the machine's memory; set --max-memory")?,
+            max_connections: u64::from(given!(max_connections).map_or(20_000, NonZeroU32::get))
+                .min(files - RESERVED_FILES.min(files * 3 / 4)),
             engine: EngineOptions {
-                snapshot_interval: self
-                    .snapshot_interval
-                    .or(file.snapshot_interval)
-                    .unwrap_or(Duration::from_secs(3600)),
-                snapshot_log_bytes: self
-                    .snapshot_log_size
-                    .or(file.snapshot_log_size)
-                    .unwrap_or(ByteSize::mib(256))
-                    .0,
-                max_tokens: self.max_tokens.or(file.max_tokens).unwrap_or(10_000_000),
+                snapshot_interval: given!(snapshot_interval).unwrap_or(Duration::from_hours(1)),
+                snapshot_log_bytes: given!(snapshot_log_size).unwrap_or(ByteSize::mib(256)).0,
+                max_tokens: given!(max_tokens).map_or(10_000_000, |count| count.0.get()),
+                retention: Retention {
+                    window: given!(replay_window).unwrap_or(Duration::from_hours(24)),
+                    bytes: given!(replay_size).unwrap_or(ByteSize::gib(8)).0,
+                },
             },
-            password: self.password.or(file.password),
+            tls: match (given!(tls_cert), given!(tls_key)) {
+                (Some(certificate), Some(key)) => Some((certificate, key)),
+                (None, None) => None,
+                _ => bail!("TLS needs both --tls-cert and --tls-key"),
+            },
+            users,
+            log_format: given!(log_format).unwrap_or_default(),
         };
-        ensure!(settings.shards.get() <= MAX_SHARDS, "shards must be at most {MAX_SHARDS}");
-        ensure!(
-            settings.engine.max_tokens <= MAX_TOKENS,
-            "max_tokens must be at most {MAX_TOKENS}"
-        );
+        let may_be_exposed = !settings.users.is_open() || given!(allow_no_password) == Some(true);
+        for address in [Some(settings.listen), settings.http].into_iter().flatten() {
+            ensure!(
+                may_be_exposed || address.ip().to_canonical().is_loopback(),
+                "other machines can reach {address}; set PLAUDIT_PASSWORD, or pass --allow-no-password"
+            );
+        }
         Ok(settings)
     }
 }
 
-fn address(text: &str) -> anyhow::Result<SocketAddr> {
-    let found = text.to_socket_addrs().ok().and_then(|mut found| found.next());
-    found.with_context(|| format!("{text:?} is not an address such as {DEFAULT_ADDRESS}"))
-}
+#[derive(Clone, Copy, Debug)]
+struct Address(SocketAddr);
 
-/// A password, which is never shown.
-#[derive(Clone, Deserialize)]
-pub struct Secret(pub String);
+impl FromStr for Address {
+    type Err = anyhow::Error;
 
-impl Secret {
-    pub fn matches(&self, attempt: &[u8]) -> bool {
-        self.0.as_bytes().ct_eq(attempt).into()
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let found = text.to_socket_addrs().ok().and_then(|mut found| found.next());
+        found
+            .map(Self)
+            .with_context(|| format!("{text:?} is not an address such as {DEFAULT_ADDRESS}"))
     }
 }
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
+#[derive(Clone, Copy, Debug)]
+struct HttpAddress(Option<SocketAddr>);
+
+impl FromStr for HttpAddress {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        Ok(Self(if text == "off" { None } else { Some(text.parse::<Address>()?.0) }))
     }
 }
+
+#[derive(Clone, Copy, Debug)]
+struct MemorySize(u64);
+
+impl FromStr for MemorySize {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let size = text.parse().ok().filter(|size: &ByteSize| *size >= LEAST_MEMORY);
+        size.map(|size| Self(size.0))
+            .with_context(|| format!("must be a size such as 4GiB, at least {LEAST_MEMORY}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Count<const MOST: u32>(NonZeroU32);
+
+impl<const MOST: u32> FromStr for Count<MOST> {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let count = text.parse().ok().filter(|count: &NonZeroU32| count.get() <= MOST);
+        count.map(Self).with_context(|| format!("must be a whole number from 1 to {MOST}"))
+    }
+}
+
+/// Checks a value in the file as its flag would be, so that an error has the value's line.
+macro_rules! deserialize_as_flag {
+    ($($type:ty),+) => {$(
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let value = toml::Value::deserialize(deserializer)?;
+                value.as_str().map_or_else(|| value.to_string(), String::from).parse().map_err(de::Error::custom)
+            }
+        }
+    )+};
+}
+
+deserialize_as_flag!(Address, HttpAddress, MemorySize, Count<MAX_SHARDS>, Count<MAX_TOKENS>);

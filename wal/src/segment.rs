@@ -110,10 +110,15 @@ impl Segment {
 
     /// The entries up to the first frame that is not whole.
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.frames().filter_map(|(frame, payload)| match frame.frame_type {
-            FrameType::Entry(entry_type) => Some(Entry { id: frame.id, entry_type, payload }),
-            FrameType::Synced | FrameType::End => None,
-        })
+        self.frames().entries()
+    }
+
+    /// Like [`entries`](Self::entries), from `index` on, whatever the state of those before it.
+    pub fn salvage(&self, index: u64) -> impl Iterator<Item = Entry<'_>> {
+        let from = |offset| Frames { segment: self, offset, next_index: index };
+        let start = (FileHeader::BYTES..self.bytes.len())
+            .find(|&offset| from(offset).entries().next().is_some());
+        start.map(from).into_iter().flat_map(Frames::entries)
     }
 
     /// The offset of the end mark, if the file ends in one.
@@ -138,6 +143,15 @@ pub(crate) struct Frames<'a> {
     segment: &'a Segment,
     pub offset: usize,
     pub next_index: u64,
+}
+
+impl<'a> Frames<'a> {
+    fn entries(self) -> impl Iterator<Item = Entry<'a>> {
+        self.filter_map(|(frame, payload)| match frame.frame_type {
+            FrameType::Entry(entry_type) => Some(Entry { id: frame.id, entry_type, payload }),
+            FrameType::Synced | FrameType::End => None,
+        })
+    }
 }
 
 impl<'a> Iterator for Frames<'a> {

@@ -1,8 +1,9 @@
 //! Snapshot files: opaque chunks that together are the state after one log entry.
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::disk::{self, Access, Disk, DiskFile};
 use crate::error::Doing;
@@ -36,6 +37,18 @@ impl Snapshots {
     pub fn size(&self, index: u64) -> Result<u64> {
         let path = self.path(index);
         self.disk.size(&path).doing("read", &path)
+    }
+
+    pub fn taken_at(&self, index: u64) -> Result<SystemTime> {
+        let path = self.path(index);
+        self.disk.modified(&path).doing("read", &path)
+    }
+
+    /// Checks all of a snapshot's checksums.
+    pub fn verify(&self, index: u64) -> Result<Identity> {
+        let mut reader = self.open(index)?;
+        while reader.next_chunk()?.is_some() {}
+        Ok(reader.identity())
     }
 
     pub fn remove(&self, index: u64) -> Result<()> {
@@ -187,10 +200,6 @@ impl SnapshotReader {
     /// An error that points at the latest chunk.
     pub fn damaged(&self, cause: impl ToString) -> Error {
         Error::damaged(&self.input.path, self.chunk_offset, cause)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.input.path
     }
 }
 

@@ -62,6 +62,12 @@ expand::commands! {
     /// Writes a snapshot that holds every earlier write, and replies when it is on disk.
     Snapshot = 0x41, "SNAPSHOT", Admin, "OK" () [];
 
+    /// Takes a snapshot for `plaudit backup`, and lists the files that make up the backup.
+    Backup = 0x42, "BACKUP", Admin, "[digest, [[file, bytes], ...]]" () [];
+
+    /// Gives up to 1 MiB of a file, counted from 0 in this connection's latest `BACKUP`.
+    BackupRead = 0x43, "BACKUPREAD", Admin, "the bytes" (file "file": u64, offset "offset": u64) [];
+
     /// Starts a transaction: later commands are queued until `EXEC` or `DISCARD`.
     Multi = 0x60, "MULTI", Connection, "OK" () [];
 

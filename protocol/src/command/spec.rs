@@ -77,7 +77,9 @@ impl Command {
 
     #[cold]
     pub(super) fn refuse_extra(self, atom: Atom<'_>) -> Refusal {
-        self.refuse(&atom.shown(), "is not an option or argument here")
+        // A word too many after AUTH is most likely part of a password.
+        let shown = if self == Command::Auth { "a third word".into() } else { atom.shown() };
+        self.refuse(&shown, "is not an option or argument here")
     }
 }
 

@@ -89,7 +89,7 @@ impl Parser {
         let line = &input[..std::mem::take(&mut self.position) + offset];
         let starts =
             |with: &[u8]| line.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
-        if starts(b"POST ") || starts(b"Host:") || line.trim_ascii().eq_ignore_ascii_case(b"POST") {
+        if starts(b"POST") || starts(b"Host:") {
             return Err(FrameError::Http);
         }
         self.words.clear();

@@ -1,46 +1,84 @@
 //! The `plaudit` program.
 
+mod backup;
 mod bench;
 mod prompt;
 mod remote;
 mod serve;
+mod wal;
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use crate::settings::{DEFAULT_DIR, LogFormat};
 
 /// An in-memory like server: exact, durable and spoken to like Redis.
 #[derive(Debug, Parser)]
 #[command(name = "plaudit", version)]
 enum Program {
     /// Run the server
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     /// Send one command, or open a prompt
     Cli(prompt::Arguments),
     /// Put load on a server and report its speed
     Bench(bench::Arguments),
+    /// Inspect, verify, repair or replay the data of a server that is not running
+    Wal(wal::Arguments),
+    /// Copy a running server's data and history to a directory
+    Backup(backup::BackupArguments),
+    /// Make a new data directory from a backup
+    Restore(backup::RestoreArguments),
+}
+
+#[derive(Debug, clap::Args)]
+struct DataDir {
+    /// Data directory
+    #[arg(long, global = true, env = "PLAUDIT_DIR", default_value = DEFAULT_DIR)]
+    dir: PathBuf,
 }
 
 pub fn main() -> ExitCode {
     let program = Program::parse();
-    let terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(terminal)
-        .with_target(false)
-        .init();
+    if !matches!(program, Program::Serve(_)) {
+        start_logging(LogFormat::Text);
+    }
     let outcome = match program {
-        Program::Serve(arguments) => serve::run(arguments),
+        Program::Serve(arguments) => serve::run(*arguments),
         Program::Cli(arguments) => prompt::run(arguments),
         Program::Bench(arguments) => bench::run(arguments),
+        Program::Wal(arguments) => wal::run(arguments),
+        Program::Backup(arguments) => backup::backup(arguments),
+        Program::Restore(arguments) => backup::restore(arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading the output, such as `head`, has all that they want.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn start_logging(format: LogFormat) {
+    // A line that cannot be written, as on a full disk, is dropped instead of ending the process.
+    let logs = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
     }
 }
 

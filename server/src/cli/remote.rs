@@ -1,27 +1,46 @@
 //! How subcommands reach a running server.
 
-use anyhow::Context;
-use plaudit_client::Client;
+use std::path::PathBuf;
 
-use crate::settings::{DEFAULT_ADDRESS, PASSWORD_VARIABLE};
+use anyhow::Context;
+use plaudit_client::{Client, Options, Tls};
+
+use crate::settings::{DEFAULT_ADDRESS, password_from_environment};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Remote {
-    /// The server's address; PLAUDIT_PASSWORD gives its password
+    /// The server's address
     #[arg(long, env = "PLAUDIT_ADDR", default_value = DEFAULT_ADDRESS)]
     pub addr: String,
+    /// The user to sign in as; PLAUDIT_PASSWORD gives the password
+    #[arg(long, env = "PLAUDIT_USER", value_name = "NAME")]
+    pub user: Option<String>,
+    /// Use TLS, trusting the system's certificate authorities
+    #[arg(long, env = "PLAUDIT_TLS")]
+    tls: bool,
+    /// Use TLS, trusting the PEM certificates in this file
+    #[arg(long, env = "PLAUDIT_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
 }
 
 impl Remote {
-    pub fn password() -> Option<String> {
-        std::env::var(PASSWORD_VARIABLE).ok().filter(|password| !password.is_empty())
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let mut options = Options::default();
+        (options.user, options.password) = (self.user.clone(), password_from_environment());
+        options.tls = match &self.tls_ca {
+            Some(path) => {
+                let context = || format!("cannot use {}", path.display());
+                Some(
+                    Tls::trusting(&std::fs::read(path).with_context(context)?)
+                        .with_context(context)?,
+                )
+            }
+            None => self.tls.then(Tls::system).transpose()?,
+        };
+        Ok(options)
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let client = Client::connect(&self.addr).await.with_context(|| self.addr.clone())?;
-        if let Some(password) = Self::password() {
-            client.auth(&password).await?;
-        }
-        Ok(client)
+        Client::connect_with(&self.addr, self.options()?).await.with_context(|| self.addr.clone())
     }
 }

@@ -1,8 +1,9 @@
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpSocket;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -24,19 +25,23 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    // The usual soft limit of 1,024 files is for old programs; where this fails, it stays.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let file = arguments.config.as_deref().map(Options::read).transpose()?;
     let settings = arguments.options.resolve(file.unwrap_or_default())?;
+    super::start_logging(settings.log_format);
     // A panic may leave the state half changed, and the log can rebuild it.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         std::process::abort();
     }));
-    // The usual soft limit of 1,024 files is for old programs; where this fails, it stays.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let (store, lock) = Store::lock(&settings.dir)?;
+    if let Err(error) = store.make_private() {
+        tracing::warn!(%error, "cannot close the data directory to other users; what is in it is private");
+    }
     let runtime = super::runtime(cores())?;
     let outcome = runtime.block_on(serve(settings, store));
     // An interrupted recovery may still be running, so the lock stays until the process ends.
@@ -54,9 +59,17 @@ async fn serve(settings: Settings, store: Store) -> anyhow::Result<()> {
             stop.cancel();
         });
     }
-    let address = settings.listen;
+    // With this handled, a limit on file size is a full disk instead of the end of the process.
+    let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+    let (listener, http) = (listen(settings.listen)?, settings.http.map(listen).transpose()?);
+    crate::server::run(settings, store, listener, http, stop).await
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    crate::server::run(settings, store, socket.listen(BACKLOG)?, stop).await
+    // Connections inherit this, so one whose machine has vanished is closed in the end.
+    socket.set_keepalive(true)?;
+    let listener = socket.bind(address).and_then(|()| socket.listen(BACKLOG));
+    listener.with_context(|| format!("cannot listen on {address}"))
 }

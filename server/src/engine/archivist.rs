@@ -12,13 +12,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
 use super::{Shared, Stopped, disk_refusal};
-use crate::store::{History, Store};
+use crate::store::History;
 
 /// With this many bytes of events unwritten, writes wait, or are refused if the disk is failing.
 const BACKLOG_BYTES: u64 = 16 << 20;
 
 /// Slices of a snapshot that may wait to be written, which bounds its extra memory.
-const QUEUED_SLICES: usize = 16;
+const QUEUED_SLICES: usize = 8;
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -70,7 +70,6 @@ impl Archive {
 
 pub fn spawn(
     shared: Arc<Shared>,
-    store: Store,
     identity: Identity,
     history: History,
 ) -> (Archive, JoinHandle<()>) {
@@ -79,7 +78,7 @@ pub fn spawn(
     let archive = Archive { shared: shared.clone(), tasks, slices, trouble: Arc::default() };
     shared.stats.history_backlog.set(history.waiting_bytes() as u64);
     let trouble = archive.trouble.clone();
-    let mut archivist = Archivist { shared, store, identity, history, snapshot: None, trouble };
+    let mut archivist = Archivist { shared, identity, history, snapshot: None, trouble };
     let work = move || {
         while !archivist.history.is_poisoned() {
             let failing = archivist.write_events().is_err();
@@ -95,7 +94,6 @@ pub fn spawn(
 
 struct Archivist {
     shared: Arc<Shared>,
-    store: Store,
     identity: Identity,
     history: History,
     /// The snapshot under way, or why it is lost.
@@ -118,7 +116,7 @@ impl Archivist {
     }
 
     fn writer(&mut self) -> Result<SnapshotWriter> {
-        self.snapshot.take().unwrap_or_else(|| self.store.snapshots.begin(self.identity))
+        self.snapshot.take().unwrap_or_else(|| self.shared.store.snapshots.begin(self.identity))
     }
 
     fn write_events(&mut self) -> Result<()> {
@@ -146,7 +144,7 @@ impl Archivist {
         self.note(synced)?;
         self.shared.stats.snapshot_bytes.set(writer.finish(last)?);
         self.shared.stats.snapshot_index.set(last.index);
-        if let Err(error) = self.store.trim() {
+        if let Err(error) = self.shared.store.trim(self.shared.options.retention) {
             tracing::error!("cannot remove old files: {error}");
         }
         Ok(())

@@ -3,11 +3,13 @@
 //! Whatever is pipelined behind a write joins the write's batch, unlogged, and is answered at its
 //! own place among the writes. Otherwise each like-then-read pair would cost a sync.
 
-use plaudit_protocol::{Code, Dialect, Refusal, Replies, Request, binary};
+use std::collections::VecDeque;
+
+use plaudit_protocol::{Dialect, Refusal, Replies, Request, binary};
 
 use super::answer;
 use crate::state::{Outcome, State};
-use crate::stored::{Op, OpWriter};
+use crate::stored::{Fields, Op, OpWriter, read_ops};
 
 /// Reads are left unanswered past this, and the connection must close. Only a transaction can get
 /// here, since its replies cannot be sent as they are made.
@@ -25,6 +27,8 @@ pub struct Batch {
     /// Replies that were known at once but wait their turn, and how many bytes have a step.
     held: Replies,
     held_in_steps: usize,
+    /// Errors that are elements of a transaction's reply.
+    refusals: VecDeque<Refusal>,
     weight: usize,
 }
 
@@ -34,6 +38,8 @@ enum Step {
     Read,
     /// So many bytes of `held`.
     Held(usize),
+    /// The next of `refusals`.
+    Refusal,
     Switch(Dialect),
     /// The following `steps` are one transaction's.
     Transaction {
@@ -82,6 +88,10 @@ impl Batch {
     #[inline]
     pub fn queued_bytes(&self) -> usize {
         self.ops.bytes().len() + self.reads.len() + self.held.bytes.len()
+    }
+
+    pub fn ops(&self) -> Vec<Op<'_>> {
+        read_ops(Fields(self.ops.bytes())).expect("operations that were just encoded")
     }
 
     pub(super) fn op_bytes(&self) -> &[u8] {
@@ -135,6 +145,11 @@ impl Batch {
         self.weight += answer::weight(request);
     }
 
+    pub fn push_refusal(&mut self, refusal: Refusal) {
+        self.push(Step::Refusal);
+        self.refusals.push_back(refusal);
+    }
+
     /// Adds the `commands` writes and reads of `inner`, to be answered as one array.
     pub fn push_transaction(&mut self, inner: &Batch, commands: usize) {
         self.push(Step::Transaction { commands, steps: inner.steps.len(), writes: inner.writes });
@@ -142,6 +157,7 @@ impl Batch {
         // Keeps a later write from joining the transaction's last step.
         self.steps.push(Step::Held(0));
         self.ops.append(&inner.ops);
+        self.refusals.extend(inner.refusals.iter().cloned());
         self.reads.extend_from_slice(&inner.reads);
         self.writes += inner.writes;
         self.weight += inner.weight + 1;
@@ -161,7 +177,7 @@ impl Batch {
     /// Writes the reply to everything queued, and empties the queue.
     pub(super) fn answer(&mut self, source: &mut impl Source) {
         self.step_over_held();
-        let Self { replies, steps, .. } = self;
+        let Self { replies, steps, refusals, .. } = self;
         let (mut reads, mut held) = (&self.reads[..], &self.held.bytes[..]);
         let mut next_read = || {
             let body = binary::body(reads).unwrap_or_default();
@@ -183,14 +199,20 @@ impl Batch {
                 Step::Held(bytes) => {
                     replies.bytes.extend_from_slice(held.split_off(..bytes).unwrap_or_default());
                 }
+                Step::Refusal => {
+                    refusals.pop_front().iter().for_each(|refusal| replies.refuse(refusal))
+                }
                 Step::Switch(dialect) => replies.dialect = dialect,
                 Step::Transaction { commands, steps: inner, writes } => match source.outcomes(0) {
                     Err(refusal) if writes > 0 => {
-                        let message = format_args!("Transaction discarded because of: {refusal}");
-                        replies.refuse(&Refusal::new(Code::ExecAbort, message));
-                        let dropped =
-                            steps.by_ref().take(inner).filter(|s| matches!(s, Step::Read));
-                        dropped.for_each(|_| _ = next_read());
+                        replies.refuse(&refusal.aborting());
+                        for dropped in steps.by_ref().take(inner) {
+                            match dropped {
+                                Step::Read => _ = next_read(),
+                                Step::Refusal => _ = refusals.pop_front(),
+                                _ => {}
+                            }
+                        }
                     }
                     _ => replies.array(commands),
                 },
@@ -200,6 +222,7 @@ impl Batch {
         self.ops.clear();
         self.reads.clear();
         self.held.bytes.clear();
+        self.replies.refusals.append(&mut self.held.refusals);
         (self.writes, self.held_in_steps, self.weight) = (0, 0, 0);
     }
 

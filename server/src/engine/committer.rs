@@ -147,6 +147,7 @@ impl Committer {
         machine.applied = id;
         self.archive.events(machine.state.events.take_full_block(id.index));
         shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
+        shared.quota.logged(payload.len());
         Ok(next)
     }
 

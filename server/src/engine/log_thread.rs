@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use plaudit_protocol::Refusal;
 use plaudit_wal::{Entry, Log, LogId};
@@ -43,10 +43,12 @@ pub fn spawn(shared: Arc<Shared>, mut log: Log) -> (LogHandle, JoinHandle<()>) {
         loop {
             let outcome = match inbox.recv_timeout(std::mem::replace(&mut patience, IDLE)) {
                 Ok(payload) => {
+                    let started = Instant::now();
                     let entry = Entry::data(log.last().index + 1, &payload);
                     let outcome = log.append([entry]).and_then(|()| log.sync());
                     if !log.is_poisoned() {
-                        shared.stats.log_syncs.add(1);
+                        shared.stats.log_syncs.observe(started);
+                        shared.stats.log_refusing.set(outcome.is_err().into());
                         let verdict = outcome.as_ref().map(|()| entry.id).map_err(disk_refusal);
                         // Only a committer that has failed is no longer listening.
                         let _ = outbox.blocking_send((payload, verdict));

@@ -20,18 +20,21 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use plaudit_protocol::{Refusal, Replies, Request};
+use plaudit_protocol::{Code, Refusal, Replies, Request};
 use plaudit_wal::LogId;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::state::State;
-use crate::store::{Recovered, Store};
+use crate::machine::{millis_of, unix_millis};
+use crate::quota::Quota;
+use crate::state::{Growth, State};
+use crate::store::{Backup, Recovered, Retention, Store};
+use crate::stored::Op;
 pub use batch::{Batch, MAX_REPLY_BYTES};
 use committer::Job;
-use scanner::Errand;
-pub use stats::Stats;
+use scanner::{Errand, Scanned, Wish};
+pub use stats::{Figure, Stats, Timings};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
@@ -40,6 +43,7 @@ pub struct EngineOptions {
     /// Or once this much is logged, unless the last snapshot was larger.
     pub snapshot_log_bytes: u64,
     pub max_tokens: u32,
+    pub retention: Retention,
 }
 
 /// The engine has stopped, and the outcome of the request is unknown.
@@ -53,6 +57,8 @@ struct Shared {
     /// Held for a whole entry or a slice of a scan, so that a scan sees only whole entries.
     turn: tokio::sync::Mutex<()>,
     options: EngineOptions,
+    store: Store,
+    quota: Arc<Quota>,
     stats: Stats,
     failure: OnceLock<String>,
     failed: CancellationToken,
@@ -97,24 +103,37 @@ pub struct Workers {
 
 impl Engine {
     /// Must be called within a runtime.
-    pub fn start(store: Store, recovered: Recovered, options: EngineOptions) -> (Self, Workers) {
+    pub fn start(
+        store: Store,
+        recovered: Recovered,
+        options: EngineOptions,
+        quota: Arc<Quota>,
+    ) -> (Self, Workers) {
         let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
         let shared = Arc::new(Shared {
             machine: RwLock::new(Machine { state, applied: log.last() }),
             turn: tokio::sync::Mutex::default(),
             options,
+            store,
+            quota,
             stats: Stats::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
         });
         shared.stats.snapshot_index.set(snapshot_index);
-        shared.stats.snapshot_bytes.set(store.snapshots.size(snapshot_index).unwrap_or(0));
+        let snapshots = &shared.store.snapshots;
+        shared.stats.snapshot_bytes.set(snapshots.size(snapshot_index).unwrap_or(0));
+        shared
+            .stats
+            .snapshot_time
+            .set(snapshots.taken_at(snapshot_index).map_or_else(|_| unix_millis(), millis_of));
+        shared.quota.measure();
         shared.stats.log_bytes_since_snapshot.set(replayed_bytes);
         let stop = shared.failed.child_token();
         // Each connection has at most one job or errand under way, which bounds both queues.
         let ((jobs, job_queue), (errands, errand_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (archive, archivist) = archivist::spawn(shared.clone(), store, log.identity(), history);
+        let (archive, archivist) = archivist::spawn(shared.clone(), log.identity(), history);
         let (log, log_thread) = log_thread::spawn(shared.clone(), log);
         let tasks = [
             tokio::spawn(committer::run(
@@ -133,6 +152,22 @@ impl Engine {
 
     pub fn stats(&self) -> &Stats {
         &self.shared.stats
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
+    /// Refuses operations that would add more than `allowed`, which is short of anything.
+    pub fn check_growth(&self, ops: &[Op<'_>], allowed: Growth) -> Result<(), Refusal> {
+        let state = &self.shared.machine.read().state;
+        if ops.iter().all(|op| state.growth(op) <= allowed) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::OutOfMemory,
+            "the server is at its max-memory, and this write would add data",
+        ))
     }
 
     /// Looks at the state and the index of its last entry.
@@ -161,17 +196,26 @@ impl Engine {
     }
 
     pub async fn digest(&self) -> Result<String, Stopped> {
-        self.send_errand(Errand::Digest).await
+        Ok(self.scan(Wish { digest: true, snapshot: false }).await?.digest)
     }
 
     /// Completes once a snapshot with every earlier write is on disk.
     pub async fn snapshot(&self) -> Result<Result<(), Refusal>, Stopped> {
-        self.send_errand(Errand::Snapshot).await
+        Ok(self.scan(Wish { digest: false, snapshot: true }).await?.snapshot.map(drop))
     }
 
-    async fn send_errand<T>(&self, errand: fn(oneshot::Sender<T>) -> Errand) -> Result<T, Stopped> {
+    /// Takes a snapshot, and gives its digest and the files that a backup of it needs.
+    pub async fn backup(&self) -> Result<Result<(String, Backup), Refusal>, Stopped> {
+        let Scanned { digest, snapshot } = self.scan(Wish { digest: true, snapshot: true }).await?;
+        let store = self.shared.store.clone();
+        let list =
+            move || Ok((digest, store.backup(snapshot?).map_err(|error| disk_refusal(&error))?));
+        tokio::task::spawn_blocking(list).await.or(Err(Stopped))
+    }
+
+    async fn scan(&self, wish: Wish) -> Result<Scanned, Stopped> {
         let (done, outcome) = oneshot::channel();
-        self.errands.send(errand(done)).or(Err(Stopped))?;
+        self.errands.send((wish, done)).or(Err(Stopped))?;
         outcome.await.or(Err(Stopped))
     }
 }
@@ -193,11 +237,9 @@ impl Workers {
 }
 
 /// What a caller is told of a write that the disk would not take.
-fn disk_refusal(error: &plaudit_wal::Error) -> Refusal {
+pub fn disk_refusal(error: &plaudit_wal::Error) -> Refusal {
     match error {
-        _ if error.is_disk_full() => {
-            Refusal::new(plaudit_protocol::Code::DiskFull, "the disk is full")
-        }
+        _ if error.is_disk_full() => Refusal::new(Code::DiskFull, "the disk is full"),
         plaudit_wal::Error::Io { cause, .. } => {
             Refusal::err(format_args!("the disk failed: {cause}"))
         }

@@ -4,24 +4,36 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plaudit_protocol::Refusal;
+use plaudit_wal::LogId;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::archivist::Archive;
-use super::{Machine, Shared, Stopped, disk_refusal};
+use super::{Shared, Stopped, disk_refusal};
+use crate::machine::unix_millis;
 use crate::state::snapshot::Saver;
-use crate::state::{Digest, Scan, State};
+use crate::state::{Digest, Scan};
 
-/// How often the reasons for a snapshot are looked at.
+/// How often the reasons for a snapshot, and memory, are looked at.
 const TICK: Duration = Duration::from_millis(250);
 
 /// After a failed snapshot, the next waits this long unless it is asked for.
 const RETRY: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
-pub enum Errand {
-    Digest(oneshot::Sender<String>),
-    Snapshot(oneshot::Sender<Result<(), Refusal>>),
+pub type Errand = (Wish, oneshot::Sender<Scanned>);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wish {
+    pub digest: bool,
+    pub snapshot: bool,
+}
+
+/// What was wished for, all from one instant.
+#[derive(Clone, Debug)]
+pub struct Scanned {
+    pub digest: String,
+    /// Its index.
+    pub snapshot: Result<u64, Refusal>,
 }
 
 struct Scanner {
@@ -44,25 +56,18 @@ pub async fn run(
 impl Scanner {
     async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Errand>) -> Result<(), Stopped> {
         loop {
-            // One scan answers everyone who asked before it began.
-            let (mut errands, mut digests, mut snapshots) = (Vec::new(), Vec::new(), Vec::new());
+            let mut errands = Vec::new();
             if tokio::time::timeout(TICK, queue.recv_many(&mut errands, usize::MAX)).await == Ok(0)
             {
                 return Ok(());
             }
-            for errand in errands {
-                match errand {
-                    Errand::Digest(done) => digests.push(done),
-                    Errand::Snapshot(done) => snapshots.push(done),
-                }
-            }
-            if !digests.is_empty() {
-                let digest = self.digest().await;
-                digests.into_iter().for_each(|done| _ = done.send(digest.clone()));
-            }
-            if !snapshots.is_empty() || self.snapshot_is_due() {
-                let outcome = self.snapshot().await?;
-                snapshots.into_iter().for_each(|done| _ = done.send(outcome.clone()));
+            self.shared.quota.measure();
+            // One scan answers everyone who asked before it began.
+            let digest = errands.iter().any(|(wish, _)| wish.digest);
+            let snapshot = errands.iter().any(|(wish, _)| wish.snapshot) || self.snapshot_is_due();
+            if digest || snapshot {
+                let scanned = self.scan(Wish { digest, snapshot }).await?;
+                errands.into_iter().for_each(|(_, done)| _ = done.send(scanned.clone()));
             }
         }
     }
@@ -78,62 +83,62 @@ impl Scanner {
             && self.last_failure.is_none_or(|at| at.elapsed() >= RETRY)
     }
 
-    fn begin<S>(&self, scan: fn(&State) -> S) -> S {
-        let state = &mut self.shared.machine.write().state;
-        state.take_journal();
-        scan(state)
-    }
-
-    /// Does one slice, which readers do not wait for. After the last, calls `end` at that instant.
-    async fn slice<S: Scan, T>(
-        &self,
-        scan: &mut S,
-        end: impl FnOnce(&mut S, &mut Machine) -> T,
-    ) -> Option<T> {
-        tokio::task::yield_now().await;
-        let (machine, _between_entries) = (&self.shared.machine, self.shared.turn.lock().await);
-        let journal = machine.write().state.take_journal();
-        let is_last = scan.advance(&machine.read().state, journal);
-        is_last.then(|| {
-            let machine = &mut *machine.write();
-            machine.state.stop_journal();
-            end(scan, machine)
-        })
-    }
-
-    async fn digest(&self) -> String {
-        let mut digest = self.begin(Digest::new);
-        while self.slice(&mut digest, |_, _| ()).await.is_none() {}
-        digest.to_string()
-    }
-
-    async fn snapshot(&mut self) -> Result<Result<(), Refusal>, Stopped> {
-        let (started, stats) = (Instant::now(), &self.shared.stats);
-        let mut saver = self.begin(Saver::new);
+    async fn scan(&mut self, wish: Wish) -> Result<Scanned, Stopped> {
+        let (started, Shared { machine, turn, stats, .. }) = (Instant::now(), &*self.shared);
+        let mut scans = {
+            let state = &mut machine.write().state;
+            state.take_journal();
+            (wish.digest.then(|| Digest::new(state)), wish.snapshot.then(|| Saver::new(state)))
+        };
         let (last, logged) = loop {
-            let end = self
-                .slice(&mut saver, |saver, machine| {
+            tokio::task::yield_now().await;
+            let between_entries = turn.lock().await;
+            let journal = machine.write().state.take_journal();
+            // Readers do not wait for the slice itself.
+            let is_last = scans.advance(&machine.read().state, &journal);
+            let end = is_last.then(|| {
+                let machine = &mut *machine.write();
+                machine.state.stop_journal();
+                if let Some(saver) = &mut scans.1 {
                     self.archive.events(machine.take_events());
                     saver.finish(&machine.state);
-                    (machine.applied, stats.log_bytes_since_snapshot.get())
-                })
-                .await;
-            self.archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
+                }
+                (machine.applied, stats.log_bytes_since_snapshot.get())
+            });
+            drop(between_entries);
+            if let Some(saver) = &mut scans.1 {
+                self.archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
+            }
             if let Some(end) = end {
                 break end;
             }
         };
-        let outcome = self.archive.finish_snapshot(last).await?;
+        let digest = scans.0.map(|digest| digest.to_string()).unwrap_or_default();
+        let snapshot =
+            if wish.snapshot { self.finish_snapshot(last, logged, started).await? } else { Ok(()) };
+        Ok(Scanned { digest, snapshot: snapshot.map(|()| last.index) })
+    }
+
+    async fn finish_snapshot(
+        &mut self,
+        last: LogId,
+        logged: u64,
+        started: Instant,
+    ) -> Result<Result<(), Refusal>, Stopped> {
+        let (outcome, stats) = (self.archive.finish_snapshot(last).await?, &self.shared.stats);
         match &outcome {
             Ok(()) => {
                 stats.log_bytes_since_snapshot.subtract(logged);
+                stats.snapshot_time.set(unix_millis());
                 (self.last_snapshot, self.last_failure) = (Instant::now(), None);
-                let (bytes, millis) = (stats.snapshot_bytes.get(), started.elapsed().as_millis());
+                let (bytes, millis) =
+                    (stats.snapshot_bytes.get(), started.elapsed().as_millis() as u64);
                 tracing::info!(index = last.index, bytes, millis, "snapshot written");
             }
             Err(error) => {
+                stats.snapshot_failures.add(1);
                 self.last_failure = Some(Instant::now());
-                tracing::error!("snapshot failed: {error}");
+                tracing::error!(%error, "snapshot failed");
             }
         }
         Ok(outcome.map_err(|error| disk_refusal(&error)))

@@ -230,14 +230,15 @@ impl Block {
         Block(self.0 + 1)
     }
 
-    /// Splits sorted rows to make room for `coming`: the lower block, the upper's first row, and
-    /// the upper. If `coming` goes near the end, so will later rows, and the lower stays full.
-    pub fn split_sorted(self, arena: &mut Arena, coming: Row) -> (Block, Row, Block) {
+    /// Splits sorted rows: the lower block, the upper's first row, and the upper. If `appended`
+    /// goes near the end, so will later rows, and the lower block is left nearly full.
+    pub fn split_sorted(self, arena: &mut Arena, appended: Option<Row>) -> (Block, Row, Block) {
         let (rows, len) = (self.rows(arena), self.len());
-        let at = Some(rows.count_before(coming).min(len - 1)).filter(|&at| at > len - len / 8);
-        let (at, upper_room) = at.map_or((len / 2, len - len / 2), |at| (at, len / 2));
+        // One row early, so that the new row and any that fall just before it go in the upper.
+        let at = appended.map(|row| rows.count_before(row).saturating_sub(1));
+        let at = at.filter(|&at| at > len - len / 8).unwrap_or(len / 2);
         let first = rows.get(at);
-        let upper = self.copy(arena, at..len, class_for(self.bytes_for(upper_room + 1)));
+        let upper = self.copy(arena, at..len, class_for(self.bytes_for(len / 2 + 2)));
         (Block(self.0 - (len - at) as u64).shrunk(arena, at), first, upper)
     }
 

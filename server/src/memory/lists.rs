@@ -198,8 +198,11 @@ impl<O: Order> Lists<O> {
         let mut position = directory.leaf_of(O::key(row));
         while directory.0[position].block.len() >= O::LEAF_ROWS {
             let block = directory.0[position].block;
-            let (lower, first, upper) =
-                if O::SORTED { block.split_sorted(arena, row) } else { block.split_by_id(arena) };
+            let (lower, first, upper) = if O::SORTED {
+                block.split_sorted(arena, (position + 1 == directory.0.len()).then_some(row))
+            } else {
+                block.split_by_id(arena)
+            };
             let from = O::key(first);
             directory.0[position].block = lower;
             directory.0.insert(position + 1, Leaf { from, block: upper });

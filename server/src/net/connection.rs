@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Service;
 use super::session::{Pause, Session};
 use crate::engine::MAX_REPLY_BYTES;
+use crate::quota::Claim;
 
 /// The input buffer starts at the least and doubles, up to the most, while reads fill it.
 const LEAST_READ: usize = 1 << 10;
@@ -22,9 +23,11 @@ const MOST_READ: usize = 256 << 10;
 /// they read, and would deadlock on a small bound.
 const UNSENT_BYTES: usize = 64 << 20;
 
-/// A connection that does nothing for between one and two of these gives back its buffers, or is
-/// closed if it has stopped reading its replies and the server is waiting for that.
+/// A connection that does nothing for this long gives back its buffers.
 const IDLE: Duration = Duration::from_secs(5);
+
+/// One that takes none of its replies for this many of those is closed.
+const STALLED_TICKS: u8 = 3;
 
 /// Closing a socket with unread input discards unsent replies, so input is drained for this long.
 const LINGER: Duration = Duration::from_millis(500);
@@ -36,8 +39,9 @@ struct Connection<'a, S> {
     /// Bytes at the start of `input` that are dealt with, and of the replies that are sent.
     consumed: usize,
     sent: usize,
-    /// Whether a byte has moved since the idle timer last fired.
-    active: bool,
+    unsent_claim: Claim<'a>,
+    /// Times that the idle timer has fired since a byte moved.
+    idle_ticks: u8,
 }
 
 /// What the connection waits for besides sending.
@@ -56,8 +60,15 @@ pub async fn serve(
     stop: CancellationToken,
 ) -> io::Result<()> {
     let session = Session::new(service, id);
-    let mut this =
-        Connection { stream, session, input: Vec::new(), consumed: 0, sent: 0, active: false };
+    let mut this = Connection {
+        stream,
+        session,
+        input: Vec::new(),
+        consumed: 0,
+        sent: 0,
+        unsent_claim: service.quota.unsent_replies.claim(),
+        idle_ticks: 0,
+    };
     let (mut stopped, mut idle) = (pin!(stop.cancelled()), pin!(sleep(IDLE)));
     let mut goal = Goal::Input;
     loop {
@@ -76,9 +87,13 @@ pub async fn serve(
         if goal == Goal::AllSent {
             return this.close().await;
         }
+        let started = std::time::Instant::now();
         let (length, pause) = this.session.consume(&this.input[this.consumed..]);
         this.consumed += length;
-        this.session.settle(pause).await.map_err(io::Error::other)?;
+        this.session
+            .settle(pause, (length > 0).then_some(started))
+            .await
+            .map_err(io::Error::other)?;
         if this.session.batch.replies.bytes.len() > MAX_REPLY_BYTES {
             return Err(io::Error::other("a transaction's replies are too large"));
         }
@@ -98,16 +113,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         self.session.batch.replies.bytes.len() - self.sent
     }
 
+    fn is_backed_up(&self) -> bool {
+        let allowed = if self.session.role.is_some() { UNSENT_BYTES } else { 1 };
+        self.unsent() >= allowed || self.unsent_claim.is_excessive()
+    }
+
     fn poll_towards(&mut self, goal: &mut Goal, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let all_sent = self.poll_send(context)?.is_ready();
-        if *goal == Goal::Input && self.unsent() < UNSENT_BYTES {
+        self.unsent_claim.set(self.session.batch.replies.bytes.len());
+        if *goal == Goal::Input && !self.is_backed_up() {
             match std::task::ready!(self.poll_receive(context))? {
                 // The client has closed its side, but may still be reading.
                 0 => *goal = Goal::AllSent,
                 _ => return Poll::Ready(Ok(())),
             }
         }
-        let has_room = *goal == Goal::Room && self.unsent() < UNSENT_BYTES;
+        let has_room = *goal == Goal::Room && !self.is_backed_up();
         if all_sent || has_room { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
@@ -116,7 +137,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         while self.sent < replies.len() {
             match Pin::new(&mut self.stream).poll_write(context, &replies[self.sent..])? {
                 Poll::Ready(0) => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                Poll::Ready(length) => (self.sent, self.active) = (self.sent + length, true),
+                Poll::Ready(length) => (self.sent, self.idle_ticks) = (self.sent + length, 0),
                 Poll::Pending => {
                     // Moving no more than was sent keeps the copying linear.
                     if self.sent > replies.len() / 2 {
@@ -127,6 +148,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             }
         }
         replies.clear();
+        replies.shrink_to(2 * MOST_READ);
         self.sent = 0;
         Pin::new(&mut self.stream).poll_flush(context)
     }
@@ -139,24 +161,23 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             self.input.reserve_exact(room.max(self.input.len()));
         }
         let length = std::task::ready!(pin!(self.stream.read_buf(&mut self.input)).poll(context));
-        self.active = true;
+        self.idle_ticks = 0;
         Poll::Ready(length)
     }
 
     fn rest(&mut self, goal: Goal) -> io::Result<()> {
-        if std::mem::take(&mut self.active) {
-            return Ok(());
-        }
-        if goal != Goal::Input || self.unsent() >= UNSENT_BYTES {
+        self.idle_ticks = self.idle_ticks.saturating_add(1);
+        let is_waiting_for_client = goal != Goal::Input || self.unsent() > 0;
+        if is_waiting_for_client && self.idle_ticks > STALLED_TICKS {
             return Err(io::Error::new(
                 ErrorKind::TimedOut,
                 "the client does not read its replies",
             ));
         }
-        if self.unsent() == 0 {
+        if !is_waiting_for_client && self.idle_ticks > 1 {
             self.session.batch.release();
+            self.input.shrink_to(LEAST_READ);
         }
-        self.input.shrink_to(LEAST_READ);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use wildmatch::WildMatch;
 
 use super::info::{self, REDIS_VERSION};
 use super::session::Session;
+use crate::access::{DEFAULT_USER, Role};
 
 fn unknown_subcommand(request: &Request<'_>, subcommand: &[u8]) -> Refusal {
     let spec = request.command().spec();
@@ -104,17 +105,17 @@ impl Session<'_> {
     }
 
     fn sign_in(&mut self, user: Option<&[u8]>, password: &[u8]) -> Result<(), Refusal> {
-        let is_default = user.is_none_or(|user| user == b"default");
-        match &self.service.settings.password {
-            None if user.is_none() => {
-                return Err(Refusal::err(
-                    "AUTH called without any password configured for the default user",
-                ));
-            }
-            None if is_default => {}
-            Some(secret) if secret.matches(password) && is_default => self.signed_in = true,
-            _ => return Err(Refusal::new(Code::WrongPass, "invalid username-password pair")),
+        let (users, name) = (&self.service.settings.users, user.unwrap_or(DEFAULT_USER.as_bytes()));
+        if users.is_open() && user.is_none() {
+            return Err(Refusal::err(
+                "AUTH called without any password configured for the default user",
+            ));
         }
+        let open = (users.is_open() && name == DEFAULT_USER.as_bytes()).then_some(Role::Admin);
+        let role = open.or_else(|| users.sign_in(name, password));
+        self.role = Some(
+            role.ok_or_else(|| Refusal::new(Code::WrongPass, "invalid username-password pair"))?,
+        );
         Ok(())
     }
 
@@ -143,7 +144,7 @@ impl Session<'_> {
         if let Some((user, password)) = credentials {
             self.sign_in(Some(user), password)?;
         }
-        if !self.signed_in {
+        if self.role.is_none() {
             let message = "HELLO must be called with the client already authenticated, or with AUTH user password";
             return Err(Refusal::new(Code::NoAuth, message));
         }

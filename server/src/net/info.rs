@@ -1,12 +1,11 @@
 //! What `INFO` and `CONFIG GET` report.
 
 use std::fmt::{Display, Write};
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
 
-use super::Service;
-use crate::machine::resident_bytes;
+use super::{Service, metrics};
+use crate::engine::Figure;
 use crate::settings::Settings;
 
 /// Clients choose their handshake by this; it is the Redis whose handshake Plaudit speaks.
@@ -23,7 +22,8 @@ pub fn text(service: &Service, wanted: &[&[u8]]) -> String {
             fields.iter().for_each(|(name, value)| _ = write!(text, "{name}:{value}\r\n"));
         }
     };
-    let (engine, memory) = (service.engine.get(), resident_bytes());
+    let (engine, memory) = (service.engine.get(), service.quota.measure());
+    let traffic = &service.traffic;
     section(
         "Server",
         &[
@@ -35,41 +35,30 @@ pub fn text(service: &Service, wanted: &[&[u8]]) -> String {
             ("shards", &service.settings.shards),
         ],
     );
-    section("Clients", &[("connected_clients", &service.connections_open.load(Relaxed))]);
+    section("Clients", &[("connected_clients", &traffic.connections_open.get())]);
     section(
         "Memory",
         &[
             ("used_memory", &memory),
             ("used_memory_human", &ByteSize(memory).display().iec_short()),
             ("used_memory_rss", &memory),
+            ("maxmemory", &service.quota.limit),
         ],
     );
     section("Persistence", &[("loading", &u8::from(engine.is_none()))]);
     section(
         "Stats",
         &[
-            ("total_connections_received", &service.connections_accepted.load(Relaxed)),
-            ("total_commands_processed", &service.commands.load(Relaxed)),
+            ("total_connections_received", &traffic.connections_accepted.get()),
+            ("total_commands_processed", &traffic.commands.iter().map(Figure::get).sum::<u64>()),
         ],
     );
     section("Replication", &[("role", &"master")]);
-    if let Some(engine) = engine {
-        let stats = engine.stats();
-        let (index, events, tokens) =
-            engine.inspect(|state, index| (index, state.events.events, state.remembered_tokens()));
-        section(
-            "Store",
-            &[
-                ("log_index", &index),
-                ("log_syncs", &stats.log_syncs.get()),
-                ("log_bytes_since_snapshot", &stats.log_bytes_since_snapshot.get()),
-                ("snapshot_index", &stats.snapshot_index.get()),
-                ("snapshot_bytes", &stats.snapshot_bytes.get()),
-                ("events", &events),
-                ("tokens", &tokens),
-            ],
-        );
-    }
+    let readings = metrics::readings(service);
+    section(
+        "Plaudit",
+        &readings.iter().map(|(name, _, value)| (*name, value as _)).collect::<Vec<_>>(),
+    );
     text
 }
 
@@ -81,6 +70,8 @@ pub fn settings(settings: &Settings) -> Vec<(&'static str, String)> {
         ("appendfsync", "always".into()),
         ("save", format!("{} 1", engine.snapshot_interval.as_secs())),
         ("databases", "1".into()),
+        ("maxclients", settings.max_connections.to_string()),
+        ("maxmemory", settings.max_memory.to_string()),
         ("maxmemory-policy", "noeviction".into()),
         ("shards", settings.shards.to_string()),
         ("snapshot-log-size", engine.snapshot_log_bytes.to_string()),

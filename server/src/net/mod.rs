@@ -1,55 +1,61 @@
 //! Connections: bytes in, requests to the engine, replies out.
 
 mod connection;
+mod errands;
 mod housekeeping;
 mod info;
+pub mod listener;
+pub mod metrics;
 mod session;
+mod tls;
 mod transaction;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
+use crate::quota::Quota;
 use crate::settings::Settings;
-
-/// How long accepting rests after an error, such as being out of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// How long connections get to finish when the server stops.
-const FAREWELL: Duration = Duration::from_secs(2);
+use metrics::Traffic;
 
 /// Connections wait this long for the data before they are told `LOADING`, so that a quick
 /// restart causes no errors.
 const LOADING_PATIENCE: Duration = Duration::from_secs(5);
 
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
 /// What all connections share.
-#[derive(Debug)]
 pub struct Service {
     pub settings: Settings,
+    pub quota: Arc<Quota>,
+    tls: Option<TlsAcceptor>,
     engine: OnceLock<Engine>,
     loaded: CancellationToken,
     started: Instant,
-    connections_open: AtomicU64,
-    connections_accepted: AtomicU64,
-    commands: AtomicU64,
+    traffic: Traffic,
 }
 
 impl Service {
-    pub fn new(settings: Settings) -> Self {
-        Self {
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        Ok(Self {
+            quota: Arc::new(Quota::new(settings.max_memory)),
+            tls: settings
+                .tls
+                .as_ref()
+                .map(|(certificate, key)| tls::acceptor(certificate, key))
+                .transpose()?,
             settings,
             engine: OnceLock::new(),
             loaded: CancellationToken::new(),
             started: Instant::now(),
-            connections_open: AtomicU64::new(0),
-            connections_accepted: AtomicU64::new(0),
-            commands: AtomicU64::new(0),
-        }
+            traffic: Traffic::default(),
+        })
     }
 
     /// Starts answering commands on the data.
@@ -58,36 +64,48 @@ impl Service {
         self.loaded.cancel();
     }
 
+    pub fn is_loaded(&self) -> bool {
+        self.engine.get().is_some()
+    }
+
     /// Serves connections until `stop`, then lets them finish the requests that they have begun.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let loaded = tokio::time::timeout(LOADING_PATIENCE, self.loaded.cancelled());
-        stop.run_until_cancelled(loaded).await;
-        let mut connections = JoinSet::new();
-        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-            while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((stream, _)) => {
-                    let (service, stop) = (self.clone(), stop.child_token());
-                    let id = self.connections_accepted.fetch_add(1, Relaxed) + 1;
-                    connections.spawn(async move {
-                        service.connections_open.fetch_add(1, Relaxed);
-                        let served = async {
-                            stream.set_nodelay(true)?;
-                            connection::serve(stream, &service, id, stop).await
-                        };
-                        if let Err(error) = served.await {
-                            tracing::debug!(id, %error, "connection lost");
-                        }
-                        service.connections_open.fetch_sub(1, Relaxed);
-                    });
+        stop.run_until_cancelled(timeout(LOADING_PATIENCE, self.loaded.cancelled())).await;
+        let serve = |stream| {
+            let (service, stop) = (self.clone(), stop.child_token());
+            self.traffic.connections_accepted.add(1);
+            let id = self.traffic.connections_accepted.get();
+            async move {
+                service.traffic.connections_open.add(1);
+                if let Err(error) = service.serve_one(stream, id, stop).await {
+                    tracing::debug!(id, %error, "connection lost");
                 }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
+                service.traffic.connections_open.subtract(1);
             }
-        }
-        drop(listener);
-        let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
+        };
+        let refuse = |mut stream: std::net::TcpStream| {
+            self.traffic.connections_refused.add(1);
+            let _ = stream.write_all(b"-ERR max number of clients reached\r\n");
+        };
+        listener::accept(listener, self.settings.max_connections, &stop, serve, refuse).await;
+    }
+
+    async fn serve_one(
+        &self,
+        stream: TcpStream,
+        id: u64,
+        stop: CancellationToken,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        // Otherwise the kernel takes megabytes at once, and a slow reader looks like a stalled one.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10)?;
+        let Some(tls) = &self.tls else { return connection::serve(stream, self, id, stop).await };
+        // Boxed, so that plain connections do not carry room for TLS.
+        Box::pin(async {
+            let stream = timeout(HANDSHAKE_TIME, tls.accept(stream)).await??;
+            connection::serve(stream, self, id, stop).await
+        })
+        .await
     }
 }

@@ -1,16 +1,21 @@
 //! What one connection's requests mean, apart from how their bytes move.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::time::Instant;
 
 use plaudit_protocol::limits::FUTURE_MILLIS;
 use plaudit_protocol::{
-    Class, Code, Decoded, Decoder, Dialect, FrameError, Refusal, Request, Time, binary,
+    Class, Code, Command, Decoded, Decoder, Dialect, FrameError, Refusal, Request, Time, binary,
 };
 
 use super::Service;
+use super::errands::Errand;
 use super::transaction::Transaction;
+use crate::access::Role;
 use crate::engine::{Batch, Stopped};
 use crate::machine::unix_millis;
+use crate::state::Growth;
+use crate::store::Backup;
 use crate::stored::{Op, Vote};
 
 /// A turn ends at this much queued work or this many bytes of replies, so that one connection
@@ -29,10 +34,12 @@ pub enum Pause {
     Close,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
-    Digest,
-    Snapshot,
+/// What holds for all the requests of one turn.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    now: u64,
+    /// Fixed for the turn, so a write is never refused on account of one that is still queued.
+    pub allowed: Growth,
 }
 
 pub struct Session<'a> {
@@ -40,8 +47,10 @@ pub struct Session<'a> {
     pub(super) service: &'a Service,
     pub(super) id: u64,
     pub(super) name: Option<Vec<u8>>,
-    pub(super) signed_in: bool,
-    pub(super) transaction: Option<Transaction>,
+    /// `None` until signed in.
+    pub(super) role: Option<Role>,
+    pub(super) transaction: Option<Transaction<'a>>,
+    pub(super) backup: Option<Arc<Backup>>,
     decoder: Decoder,
 }
 
@@ -52,7 +61,8 @@ impl<'a> Session<'a> {
             service,
             id,
             name: None,
-            signed_in: service.settings.password.is_none(),
+            role: service.settings.users.is_open().then_some(Role::Admin),
+            backup: None,
             transaction: None,
             decoder: Decoder::default(),
         }
@@ -63,7 +73,10 @@ impl<'a> Session<'a> {
         // Requests borrow from the decoder while they change the rest of the session.
         let mut decoder = std::mem::take(&mut self.decoder);
         let full_at = self.batch.replies.bytes.len() + TURN_BYTES;
-        let (mut consumed, mut commands, now) = (0, 0, unix_millis());
+        let turn = Turn { now: unix_millis(), allowed: self.service.quota.allowed() };
+        let (mut consumed, commands) = (0, &self.service.traffic.commands);
+        // Counted by runs of one command, since other threads share the counters.
+        let mut run = (Command::Like, 0);
         let pause = loop {
             let batch = &mut self.batch;
             if batch.weight() >= TURN_WEIGHT
@@ -80,10 +93,20 @@ impl<'a> Session<'a> {
                     break Pause::Close;
                 }
             };
+            if let Decoded::Request(request) = &decoded {
+                // Its figures are to include the writes before it.
+                if request.command() == Command::Info && !batch.is_empty() {
+                    break Pause::Full;
+                }
+                if request.command() != run.0 {
+                    commands[run.0 as usize].add(run.1);
+                    run = (request.command(), 0);
+                }
+                run.1 += 1;
+            }
             consumed += length;
-            commands += 1;
             match &decoded {
-                Decoded::Request(request) => match self.handle(request, now) {
+                Decoded::Request(request) => match self.handle(request, turn) {
                     Ok(None) => {}
                     Ok(Some(pause)) => break pause,
                     Err(refusal) => self.refuse(&refusal),
@@ -97,26 +120,29 @@ impl<'a> Session<'a> {
             }
         };
         self.decoder = decoder;
-        self.service.commands.fetch_add(commands, Relaxed);
+        commands[run.0 as usize].add(run.1);
         (consumed, pause)
     }
 
     /// Does what the turn left waiting, after which all its requests have replies.
-    pub async fn settle(&mut self, pause: Pause) -> Result<(), Stopped> {
+    pub async fn settle(&mut self, pause: Pause, started: Option<Instant>) -> Result<(), Stopped> {
+        let Service { engine, traffic, .. } = self.service;
         // Nothing is queued while the data is loading.
-        let Some(engine) = self.service.engine.get() else { return Ok(()) };
-        if !self.batch.is_empty() {
-            engine.run(&mut self.batch).await?;
+        if let Some(engine) = engine.get() {
+            let timings = &traffic.turns[usize::from(self.batch.writes() > 0)];
+            if !self.batch.is_empty() {
+                engine.run(&mut self.batch).await?;
+            }
+            started.inspect(|&started| timings.observe(started));
+            if let Pause::Errand(errand) = pause {
+                Box::pin(self.run_errand(engine, errand)).await?;
+            }
         }
-        let replies = &mut self.batch.replies;
-        match pause {
-            Pause::Errand(Errand::Digest) => replies.text(engine.digest().await?),
-            Pause::Errand(Errand::Snapshot) => match engine.snapshot().await? {
-                Ok(()) => replies.status("OK"),
-                Err(refusal) => replies.refuse(&refusal),
-            },
-            Pause::Starved | Pause::Full | Pause::Close => {}
-        }
+        self.batch
+            .replies
+            .refusals
+            .drain(..)
+            .for_each(|code| traffic.refusals[code as usize].add(1));
         Ok(())
     }
 
@@ -128,22 +154,42 @@ impl<'a> Session<'a> {
         self.batch.direct().refuse(refusal);
     }
 
+    #[cold]
+    fn denial(&self, command: Command) -> Refusal {
+        let Some(role) = self.role else {
+            return Refusal::new(Code::NoAuth, "Authentication required.");
+        };
+        let role = format!("{role:?}").to_lowercase();
+        Refusal::new(
+            Code::NoPerm,
+            format_args!("the {role} role may not run {}", command.spec().name),
+        )
+    }
+
     /// The one gate that every request passes.
     #[inline(always)]
-    fn handle(&mut self, request: &Request<'_>, now: u64) -> Result<Option<Pause>, Refusal> {
+    fn handle(&mut self, request: &Request<'_>, turn: Turn) -> Result<Option<Pause>, Refusal> {
         let class = request.command().spec().class;
-        if !self.signed_in && class != Class::Greeting {
-            return Err(Refusal::new(Code::NoAuth, "Authentication required."));
+        if self.role < Role::needed_for(class) {
+            return Err(self.denial(request.command()));
         }
         let engine = self.service.engine.get();
         let engine =
             || engine.ok_or_else(|| Refusal::new(Code::Loading, "Plaudit is loading its data"));
         match (class, request) {
             (Class::Write, _) => {
-                let op = engine().and_then(|_| admit(request, now))?;
-                match &mut self.transaction {
-                    None => self.batch.push_write(&op),
-                    Some(open) => open.queue(&mut self.batch, |inner| inner.push_write(&op))?,
+                match (engine()?, admit(request, turn.now), &mut self.transaction) {
+                    (engine, op, None) => {
+                        let op = op?;
+                        if turn.allowed < Growth::Data {
+                            engine.check_growth(&[op], turn.allowed)?;
+                        }
+                        self.batch.push_write(&op);
+                    }
+                    (_, op, Some(open)) => open.queue(&mut self.batch, |inner| match op {
+                        Ok(op) => inner.push_write(&op),
+                        Err(refusal) => inner.push_refusal(refusal),
+                    })?,
                 }
             }
             (Class::Read, _) | (_, Request::Ping { .. } | Request::Echo { .. }) => {
@@ -155,8 +201,8 @@ impl<'a> Session<'a> {
                 }
             }
             (_, Request::Multi {}) => engine().map(|_| self.begin_transaction())?,
-            (_, Request::Exec {}) => self.end_transaction(true)?,
-            (_, Request::Discard {}) => self.end_transaction(false)?,
+            (_, Request::Exec {}) => self.execute_transaction(engine()?, turn)?,
+            (_, Request::Discard {}) => self.discard_transaction()?,
             (_, Request::Quit {}) => {
                 self.batch.direct().status("OK");
                 return Ok(Some(Pause::Close));
@@ -165,12 +211,7 @@ impl<'a> Session<'a> {
                 let name = request.command().spec().name;
                 return Err(Refusal::err(format_args!("{name} cannot be part of a transaction")));
             }
-            (_, Request::Digest {}) => {
-                return engine().map(|_| Some(Pause::Errand(Errand::Digest)));
-            }
-            (_, Request::Snapshot {}) => {
-                return engine().map(|_| Some(Pause::Errand(Errand::Snapshot)));
-            }
+            (Class::Admin, _) => return engine().map(|_| Some(Pause::Errand(Errand::of(request)))),
             _ => self.keep_house(request)?,
         }
         Ok(None)

@@ -4,26 +4,30 @@
 use plaudit_protocol::limits::TRANSACTION_COMMANDS;
 use plaudit_protocol::{Code, Refusal};
 
-use super::session::Session;
-use crate::engine::Batch;
+use super::session::{Session, Turn};
+use crate::engine::{Batch, Engine};
+use crate::quota::Claim;
+use crate::state::Growth;
 
 /// Room for the most commands with the longest ids.
 const MAX_BYTES: usize = 96 << 20;
 
-/// Room for the most commands to each read a page of 20, twice over. Everyone waits meanwhile.
-const MAX_WEIGHT: usize = 4_200_000;
+/// A transaction counts against the server's pool from this size on, and in steps of it.
+const CLAIM_BYTES: usize = 4 << 10;
 
-#[derive(Debug, Default)]
-pub struct Transaction {
+#[derive(Debug)]
+pub struct Transaction<'a> {
     queued: Batch,
     commands: usize,
     spoiled: bool,
+    claim: Claim<'a>,
 }
 
-impl Transaction {
+impl Transaction<'_> {
     /// Marks the transaction as one that `EXEC` will drop.
     pub fn spoil(&mut self) {
-        *self = Self { spoiled: true, ..Self::default() };
+        (self.queued, self.commands, self.spoiled) = (Batch::default(), 0, true);
+        self.claim.set(0);
     }
 
     /// Queues one command by `push`, and acknowledges it in `outer`.
@@ -36,14 +40,17 @@ impl Transaction {
             push(&mut self.queued);
             self.commands += 1;
         }
-        if self.commands > TRANSACTION_COMMANDS
-            || self.queued.queued_bytes() > MAX_BYTES
-            || self.queued.weight() > MAX_WEIGHT
-        {
+        if self.commands > TRANSACTION_COMMANDS || self.queued.queued_bytes() > MAX_BYTES {
             return Err(Refusal::err(format_args!(
-                "a transaction holds at most {TRANSACTION_COMMANDS} commands, {MAX_BYTES} bytes \
-                 and {MAX_WEIGHT} items to read"
+                "a transaction holds at most {TRANSACTION_COMMANDS} commands and {MAX_BYTES} bytes"
             )));
+        }
+        self.claim.set(self.queued.queued_bytes() / CLAIM_BYTES * CLAIM_BYTES);
+        if self.claim.is_excessive() {
+            return Err(Refusal::new(
+                Code::OutOfMemory,
+                "open transactions hold as much memory as they may",
+            ));
         }
         outer.direct().status("QUEUED");
         Ok(())
@@ -56,21 +63,36 @@ impl Session<'_> {
         if self.transaction.is_some() {
             return self.batch.direct().refuse(&Refusal::err("MULTI calls can not be nested"));
         }
-        self.transaction = Some(Transaction::default());
+        let claim = self.service.quota.queued_transactions.claim();
+        self.transaction =
+            Some(Transaction { queued: Batch::default(), commands: 0, spoiled: false, claim });
         self.batch.direct().status("OK");
     }
 
-    pub(super) fn end_transaction(&mut self, execute: bool) -> Result<(), Refusal> {
-        match (self.transaction.take(), execute) {
-            (None, true) => return Err(Refusal::err("EXEC without MULTI")),
-            (None, false) => return Err(Refusal::err("DISCARD without MULTI")),
-            (Some(Transaction { spoiled: true, .. }), true) => {
-                let message = "Transaction discarded because of previous errors.";
-                return Err(Refusal::new(Code::ExecAbort, message));
-            }
-            (Some(open), true) => self.batch.push_transaction(&open.queued, open.commands),
-            (Some(_), false) => self.batch.direct().status("OK"),
+    pub(super) fn execute_transaction(
+        &mut self,
+        engine: &Engine,
+        turn: Turn,
+    ) -> Result<(), Refusal> {
+        let open = self.transaction.take().ok_or_else(|| Refusal::err("EXEC without MULTI"))?;
+        if open.spoiled {
+            return Err(Refusal::new(
+                Code::ExecAbort,
+                "Transaction discarded because of previous errors.",
+            ));
         }
+        if turn.allowed < Growth::Data {
+            engine
+                .check_growth(&open.queued.ops(), turn.allowed)
+                .map_err(|cause| cause.aborting())?;
+        }
+        self.batch.push_transaction(&open.queued, open.commands);
+        Ok(())
+    }
+
+    pub(super) fn discard_transaction(&mut self) -> Result<(), Refusal> {
+        self.transaction.take().ok_or_else(|| Refusal::err("DISCARD without MULTI"))?;
+        self.batch.direct().status("OK");
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use plaudit_protocol::Kind;
 
 use super::State;
 use super::kinds::KindNumber;
-use super::likes::{Ballot, Change, MAX_TIME, Status};
+use super::likes::{Ballot, Change, MAX_TIME, Record, Status};
 use super::tokens::Tokens;
 use crate::memory::Names;
 use crate::stored::{Action, Event, Op, Stamp, Vote};
@@ -41,6 +41,15 @@ impl Outcome {
     }
 }
 
+/// How much an operation adds, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Growth {
+    None,
+    /// Only a token, which expires.
+    Token,
+    Data,
+}
+
 /// The positions in a run of the operations that carry tokens, with the tokens' serial numbers.
 #[derive(Default)]
 struct TokenUses {
@@ -64,6 +73,23 @@ impl State {
             let run = ops.split_off(..length.min(ops.len())).unwrap_or_default();
             outcomes.resize(start + run.len(), Outcome::TooManyKinds);
             self.apply_run(run, &mut outcomes[start..]);
+        }
+    }
+
+    /// What the operation would add to the state if it were applied now.
+    pub fn growth(&self, op: &Op<'_>) -> Growth {
+        let Op::Vote(vote) = op;
+        let key = Tokens::key(vote, &mut Vec::new());
+        if key.is_some_and(|key| self.tokens.find(key, self.stamp.uptime).is_some()) {
+            return Growth::None;
+        }
+        let becomes_liked = |old: Record| {
+            Record::after_vote(Some(old), vote.liked, vote.at, 0).liked() && !old.liked()
+        };
+        match self.record(vote.kind, vote.target, vote.user).is_none_or(becomes_liked) {
+            true => Growth::Data,
+            false if key.is_some() => Growth::Token,
+            false => Growth::None,
         }
     }
 

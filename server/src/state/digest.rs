@@ -27,6 +27,13 @@ impl Digest {
         Self { sum: 0, next: Pair::default(), users, scratch: Vec::new() }
     }
 
+    /// The digest of a state that nothing is changing.
+    pub fn of(state: &State) -> Self {
+        let mut digest = Self::new(state);
+        while !digest.advance(state, &Journal::default()) {}
+        digest
+    }
+
     fn hash(&mut self, state: &State, pair: Pair, record: Option<Record>) -> u128 {
         let Some(record) = record else { return 0 };
         let (names, bytes) = (&state.kinds[pair.kind], &mut self.scratch);
@@ -46,8 +53,8 @@ impl Digest {
 }
 
 impl Scan for Digest {
-    fn advance(&mut self, state: &State, journal: Journal) -> bool {
-        for Change { pair, old, new } in journal.changes {
+    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
+        for &Change { pair, old, new } in &journal.changes {
             if !self.is_ahead(pair) {
                 let step = self.hash(state, pair, new).wrapping_sub(self.hash(state, pair, old));
                 self.sum = self.sum.wrapping_add(step);

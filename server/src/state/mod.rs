@@ -14,7 +14,7 @@ pub mod snapshot;
 mod tokens;
 
 use crate::stored::{EventWriter, Stamp};
-pub use apply::Outcome;
+pub use apply::{Growth, Outcome};
 pub use digest::Digest;
 use kinds::Kinds;
 pub use kinds::MAX_KINDS;
@@ -51,8 +51,21 @@ pub struct Journal {
 /// Work on the whole state, done in short slices with writes in between. Its result is exact for
 /// the instant of its last slice, because it is told of each change made meanwhile.
 pub trait Scan {
-    /// Does one slice, and says whether it was the last.
-    fn advance(&mut self, state: &State, journal: Journal) -> bool;
+    /// Does one slice, and says whether the result is complete. It may be kept so by more.
+    fn advance(&mut self, state: &State, journal: &Journal) -> bool;
+}
+
+/// Two scans that end at the same instant.
+impl<A: Scan, B: Scan> Scan for (A, B) {
+    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
+        self.0.advance(state, journal) & self.1.advance(state, journal)
+    }
+}
+
+impl<S: Scan> Scan for Option<S> {
+    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
+        self.as_mut().is_none_or(|scan| scan.advance(state, journal))
+    }
 }
 
 impl State {

@@ -28,6 +28,9 @@ pub struct Parallelism {
 }
 
 impl Parallelism {
+    /// One shard on the caller's thread.
+    pub const NONE: Self = Self { shards: NonZeroU32::MIN, pool: None };
+
     pub fn new(shards: NonZeroU32, cores: usize) -> Result<Self, ThreadPoolBuildError> {
         let threads = cores.min(shards.get() as usize);
         let builder = ThreadPoolBuilder::new().num_threads(threads);

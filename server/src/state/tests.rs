@@ -54,19 +54,19 @@ fn scan<S: Scan>(
     loop {
         between(state);
         let journal = state.take_journal();
-        if scan.advance(state, journal) {
+        if scan.advance(state, &journal) {
             state.stop_journal();
             return scan;
         }
     }
 }
 
-fn digest(state: &mut State) -> String {
-    scan(state, Digest::new, |_| ()).to_string()
+fn digest(state: &State) -> String {
+    Digest::of(state).to_string()
 }
 
 fn load(chunks: &[Vec<u8>], shard_count: u32) -> Result<State, crate::stored::Malformed> {
-    let mut loader = Loader::new(shards(shard_count));
+    let mut loader = Loader::new(shards(shard_count), chunks.concat().len() as u64);
     chunks.iter().try_for_each(|chunk| loader.load(chunk))?;
     loader.finish()
 }
@@ -79,14 +79,14 @@ fn scans_amid_writes_are_exact_for_their_last_instant() {
         for _ in 0..8 {
             (0..6).for_each(|_| write(&mut [&mut state], &mut random, 4_000));
             let busy = scan(&mut state, Digest::new, |state| write(&mut [state], &mut random, 100));
-            assert_eq!(busy.to_string(), digest(&mut state));
+            assert_eq!(busy.to_string(), digest(&state));
 
             let mut saver =
                 scan(&mut state, Saver::new, |state| write(&mut [state], &mut random, 600));
             saver.finish(&state);
             let mut loaded = load(&saver.chunks, random.u32(1..5)).unwrap();
             write(&mut [&mut state, &mut loaded], &mut random, 5_000);
-            assert_eq!(digest(&mut loaded), digest(&mut state));
+            assert_eq!(digest(&loaded), digest(&state));
             assert_eq!(loaded.summaries(), state.summaries());
             let (kind, everyone) = (Kind(b"post"), (0..20_000).map(Id::Number).collect::<Vec<_>>());
             for (side, id) in (0..300).flat_map(|id| [(Side::User, id), (Side::Target, id)]) {
@@ -139,4 +139,52 @@ fn stored_forms_have_their_documented_bytes() {
         b"\x80\x2A\0\0\0\0\0\0\0\x03ann\x11\x02",
     ];
     assert_eq!(state.events.take_block(9), Some(expected.concat()));
+}
+
+#[test]
+fn writes_and_tokens_go_on_when_the_clock_steps_an_hour_either_way() {
+    const HOUR: u64 = 3_600_000;
+    let (kind, target, user) = (Kind(b"post"), Id::Number(1), Id::Number(2));
+    let vote = |liked, token| Op::Vote(Vote { kind, target, user, liked, at: None, token });
+    let (mut state, mut outcomes) = (State::new(Parallelism::NONE), Vec::new());
+    let with_token = vote(true, Some(user));
+    for (uptime, time, op) in
+        [(0, 5 * HOUR, with_token), (1, 4 * HOUR, vote(false, None)), (2, 6 * HOUR, with_token)]
+    {
+        state.apply(Stamp { time, uptime, max_tokens: 9 }, &[op], &mut outcomes);
+    }
+    assert_eq!(outcomes[2], outcomes[0]);
+    let record = state.record(kind, target, user).unwrap();
+    assert_eq!((record.liked(), record.updated), (false, 5 * HOUR + 1));
+}
+
+#[test]
+fn mangled_entries_and_snapshots_are_refused_or_read_but_never_panic() {
+    let mut random = Rng::with_seed(1);
+    let mut state = State::new(Parallelism::NONE);
+    write(&mut [&mut state], &mut random, 60);
+    let mut saver =
+        scan(&mut state, Saver::new, |state| write(&mut [state], &mut Rng::with_seed(2), 9));
+    saver.finish(&state);
+    let mut refused = 0;
+    for _ in 0..5_000 {
+        let mut chunks = saver.chunks.clone();
+        let chunk = random.choice(&mut chunks).unwrap();
+        (0..random.usize(1..4)).for_each(|_| *random.choice(&mut *chunk).unwrap() = random.u8(..));
+        if let Ok((stamp, ops)) = read_entry(chunk) {
+            State::new(Parallelism::NONE).apply(stamp, &ops, &mut Vec::new());
+        }
+        refused += usize::from(load(&chunks, 1).is_err());
+    }
+    assert!((250..5_000).contains(&refused), "{refused}");
+}
+
+#[test]
+fn moving_a_like_at_any_length_of_its_timeline_keeps_its_record() {
+    let (kind, user, mut state) = (Kind(b"post"), Id::Number(1), State::new(Parallelism::NONE));
+    for (at, target) in (1..2_400u64).map(|at| (at, Id::Number(at.div_ceil(2)))) {
+        let like = Vote { kind, target, user, liked: true, at: Some(at), token: None };
+        state.apply(Stamp::default(), &[Op::Vote(like)], &mut Vec::new());
+        assert_eq!(state.record(kind, target, user).map(|record| record.updated), Some(at));
+    }
 }

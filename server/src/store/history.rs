@@ -23,32 +23,28 @@ pub struct History {
 }
 
 impl History {
-    /// Opens the history for a replay of the log up to `last_index`, from a state that has made
+    /// Opens the history to go on after the block that [`check`] gave, for a state that has made
     /// `events` events. Also returns the last log entry whose events it has.
     pub(super) fn open(
         store: &Store,
         identity: Identity,
         events: u64,
-        last_index: u64,
+        last: Option<(u64, BlockHeader)>,
     ) -> Result<(Self, u64)> {
         let segments = store.events.clone();
         let options = LogOptions { padding_bytes: 0, ..store.log_options };
-        let (log, through) = match last_block(&segments, last_index)? {
-            Some((block, header)) if header.events.end >= events => {
+        let (log, through) = match last {
+            Some((block, header)) => {
                 let tail = scan::survey(&segments, block..=block).sound()?;
                 check_identity(&segments.path(tail.segment), tail.identity(), identity)?;
                 (Log::resume(segments, options, &tail)?, header.through)
             }
-            Some((_, header)) => {
-                let cause = format!(
-                    "events {} to {events} are damaged or gone; restore them, or move the directory away to start the history afresh",
-                    header.events.end + 1
-                );
-                return Err(Error::Missing { dir: segments.dir, cause });
-            }
             None => {
                 if events > 0 {
-                    tracing::warn!(events, "earlier events are gone; the history starts afresh");
+                    tracing::warn!(
+                        events,
+                        "earlier events were removed; the history starts afresh"
+                    );
                 }
                 (Log::create(segments, options, identity, 1)?, 0)
             }
@@ -90,8 +86,59 @@ impl History {
     }
 }
 
+/// Checks that the history reaches a snapshot's `events` and does not pass the log's `last_index`.
+/// Gives its last sound block.
+pub(super) fn check(
+    store: &Store,
+    events: u64,
+    last_index: u64,
+) -> Result<Option<(u64, BlockHeader)>> {
+    let (segments, last) = (&store.events, last_block(&store.events, u64::MAX)?);
+    let Some(&newest) = segments.list()?.last() else { return Ok(None) };
+    let tail = scan::survey(segments, newest..=u64::MAX).tail.filter(|tail| tail.torn_bytes > 0);
+    match (&last, tail) {
+        // Blocks are made only from entries that were synced.
+        (Some((_, header)), _) if header.through > last_index => {
+            let cause = format!(
+                "it ends at entry {last_index}, but the history has entry {}",
+                header.through
+            );
+            Err(Error::Missing { dir: store.wal.dir.clone(), cause })
+        }
+        (Some((_, header)), _) if header.events.end >= events => Ok(last),
+        (None, tail) if events == 0 || tail.is_none() => Ok(None),
+        (_, Some(tail)) => Err(Error::damaged(
+            &segments.path(tail.segment),
+            tail.offset,
+            "a block of events was synced, but is cut short or fails its checksum",
+        )),
+        (_, None) => Err(Error::Missing {
+            dir: segments.dir.clone(),
+            cause: format!("it ends before event {events}"),
+        }),
+    }
+}
+
+/// Discards the blocks that end after log entry `last_index`.
+pub(super) fn cut_after(store: &Store, last_index: u64) -> Result<()> {
+    let (segments, options) = (store.events.clone(), store.log_options);
+    match (last_block(&segments, last_index)?, segments.list()?.first()) {
+        (Some((block, _)), _) => {
+            Log::resume(segments.clone(), options, &scan::survey(&segments, block..=block).sound()?)
+                .map(drop)
+        }
+        (None, Some(&first)) => {
+            Log::create(segments.clone(), options, segments.map(first)?.identity(), 1).map(drop)
+        }
+        (None, None) => Ok(()),
+    }
+}
+
 /// The index and header of the last sound block that ends by log entry `last_index`.
-fn last_block(segments: &SegmentDir, last_index: u64) -> Result<Option<(u64, BlockHeader)>> {
+pub(super) fn last_block(
+    segments: &SegmentDir,
+    last_index: u64,
+) -> Result<Option<(u64, BlockHeader)>> {
     for first in segments.list()?.into_iter().rev() {
         let header = |entry: Entry<'_>| {
             Some((entry.id.index, BlockHeader::read(&mut Fields(entry.payload)).ok()?))

@@ -1,21 +1,36 @@
 //! A data directory: the log, the snapshots and the history of events, and how they fit together.
 
+mod backup;
 mod history;
+mod rebuild;
 mod recover;
+mod repair;
+mod retention;
+mod verify;
 
-use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::fs::{File, Permissions, TryLockError};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use plaudit_wal::disk::{self, RealDisk};
-use plaudit_wal::{Disk, LogOptions, Result, SegmentDir, Snapshots};
+use plaudit_wal::{Disk, LogOptions, SegmentDir, Snapshots};
 
+pub use backup::{Backup, Manifest};
 pub use history::History;
+pub use rebuild::{NewStore, Until};
 pub use recover::Recovered;
+pub use repair::Repair;
+pub use retention::Retention;
+pub use verify::Findings;
+
+const SUBDIRECTORIES: [&str; 3] = ["wal", "snapshots", "events"];
+const UNFINISHED_WAL: &str = "wal.unfinished";
 
 #[derive(Clone, Debug)]
 pub struct Store {
+    pub dir: PathBuf,
     pub wal: SegmentDir,
     pub events: SegmentDir,
     pub snapshots: Snapshots,
@@ -25,11 +40,12 @@ pub struct Store {
 impl Store {
     pub fn new(disk: Arc<dyn Disk>, dir: &Path) -> Self {
         Self {
+            dir: dir.into(),
             wal: SegmentDir { disk: disk.clone(), dir: dir.join("wal") },
             events: SegmentDir { disk: disk.clone(), dir: dir.join("events") },
             snapshots: Snapshots { disk, dir: dir.join("snapshots") },
-            // Small enough that trimming frees space promptly; a rotation costs about four syncs.
-            log_options: LogOptions { segment_bytes: 16 << 20, padding_bytes: 256 << 10 },
+            // Recovery maps one segment at a time; a rotation costs about four syncs.
+            log_options: LogOptions { segment_bytes: 8 << 20, padding_bytes: 256 << 10 },
         }
     }
 
@@ -37,22 +53,36 @@ impl Store {
     /// while the returned file is open.
     pub fn lock(dir: &Path) -> anyhow::Result<(Self, File)> {
         disk::create_durable_dir(&RealDisk, dir)?;
-        let lock = File::open(dir).with_context(|| format!("cannot open {}", dir.display()))?;
+        let context = || format!("cannot lock {}", dir.display());
+        let lock = File::open(dir).with_context(context)?;
         match lock.try_lock() {
-            Ok(()) => Ok((Self::new(Arc::new(RealDisk), dir), lock)),
             Err(TryLockError::WouldBlock) => {
                 bail!("{} is in use by another Plaudit process", dir.display())
             }
-            Err(error) => Err(error).with_context(|| format!("cannot lock {}", dir.display())),
+            other => other.with_context(context)?,
+        }
+        Ok((Self::new(Arc::new(RealDisk), dir), lock))
+    }
+
+    /// Like [`lock`](Self::lock), for a directory that must hold data already.
+    pub fn lock_existing(dir: &Path) -> anyhow::Result<(Self, File)> {
+        let is_store = SUBDIRECTORIES.iter().any(|name| dir.join(name).is_dir());
+        ensure!(is_store, "{} is not a Plaudit data directory", dir.display());
+        Self::lock(dir)
+    }
+
+    /// Closes the directory to other users, unless other things live in it too. The
+    /// subdirectories and files are private from the start.
+    pub fn make_private(&self) -> std::io::Result<()> {
+        let is_ours = |name: &String| SUBDIRECTORIES.contains(&&**name) || name == "lost+found";
+        match RealDisk.list(&self.dir)?.iter().all(is_ours) {
+            true => std::fs::set_permissions(&self.dir, Permissions::from_mode(0o700)),
+            false => Ok(()),
         }
     }
 
-    /// Keeps two snapshots and the log after the older, so that either can start the server.
-    pub fn trim(&self) -> Result<()> {
-        if let [ref expired @ .., older, _] = self.snapshots.list()?[..] {
-            expired.iter().try_for_each(|&index| self.snapshots.remove(index))?;
-            self.wal.drop_before(older + 1)?;
-        }
-        Ok(())
+    /// Where a log is built that is to become this store's.
+    fn unfinished_wal(&self) -> SegmentDir {
+        SegmentDir { dir: self.dir.join(UNFINISHED_WAL), ..self.wal.clone() }
     }
 }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use plaudit_wal::{Entry, EntryType, Error, Identity, Log, LogId, Result, disk, scan};
 
-use super::{History, Store};
+use super::{History, Store, history};
 use crate::progress::Progress;
 use crate::state::snapshot::Loader;
 use crate::state::{Parallelism, State};
-use crate::stored::read_entry;
+use crate::stored::{Op, Stamp, read_entry};
 
 #[derive(Debug)]
 pub struct Recovered {
@@ -39,6 +39,11 @@ impl Store {
     /// Rebuilds the state that the last acknowledged write left. Unless that can be done in full,
     /// it fails without changing any file.
     pub fn recover(&self, parallelism: &Parallelism) -> Result<Recovered> {
+        disk::create_durable_dir(&*self.wal.disk, &self.dir)?;
+        if self.unfinished_wal().list().is_ok() && self.wal.list().is_err() {
+            let cause = "a restore, replay or repair was interrupted; run it again".into();
+            return Err(Error::Missing { dir: self.dir.clone(), cause });
+        }
         for dir in [&self.wal.dir, &self.snapshots.dir, &self.events.dir] {
             disk::create_durable_dir(&*self.wal.disk, dir)?;
         }
@@ -61,23 +66,27 @@ impl Store {
         }
         let mut state = base.map_or_else(|| State::new(parallelism.clone()), |base| base.state);
 
+        let last_block = history::check(self, state.events.events, tail.last.index)?;
+
         for &index in snapshots.iter().filter(|&&index| index > snapshot_index) {
             self.snapshots.set_aside(index)?;
         }
         self.snapshots.settle()?;
-        let (mut history, in_history) =
-            History::open(self, tail.identity(), state.events.events, tail.last.index)?;
         if tail.torn_bytes > 0 {
             let file = self.wal.path(tail.segment);
             tracing::warn!(file = %file.display(), offset = tail.offset, bytes = tail.torn_bytes, "cutting an unfinished write from the log");
         }
         let log = Log::resume(self.wal.clone(), self.log_options, &tail)?;
+        let (mut history, in_history) =
+            History::open(self, tail.identity(), state.events.events, last_block)?;
 
         let mut progress = Progress::new("replaying the log", tail.last.index - snapshot_index);
         let mut replayed_bytes = 0;
         log.read(snapshot_index + 1..=tail.last.index, |entry| {
             state.events.muted = entry.id.index <= in_history;
-            self.replay(&mut state, entry)?;
+            if let Some((stamp, ops)) = self.decode(entry)? {
+                state.apply(stamp, &ops, &mut Vec::new());
+            }
             replayed_bytes += entry.payload.len() as u64;
             progress.set(entry.id.index - snapshot_index);
             let Some(block) = state.events.take_full_block(entry.id.index) else { return Ok(()) };
@@ -91,14 +100,12 @@ impl Store {
         Ok(Recovered { state, log, history, snapshot_index, replayed_bytes })
     }
 
-    pub fn replay(&self, state: &mut State, entry: Entry<'_>) -> Result<()> {
-        if entry.entry_type == EntryType::Data {
-            let (stamp, ops) = read_entry(entry.payload).map_err(|cause| {
-                Error::damaged(&self.wal.dir, 0, format!("entry {}: {cause}", entry.id.index))
-            })?;
-            state.apply(stamp, &ops, &mut Vec::new());
-        }
-        Ok(())
+    /// The stamp and the operations of an entry that has any.
+    pub fn decode<'a>(&self, entry: Entry<'a>) -> Result<Option<(Stamp, Vec<Op<'a>>)>> {
+        let decoded = (entry.entry_type == EntryType::Data).then(|| read_entry(entry.payload));
+        decoded.transpose().map_err(|cause| {
+            Error::damaged(&self.wal.dir, 0, format!("entry {}: {cause}", entry.id.index))
+        })
     }
 
     /// Also gives what is wrong with the newest snapshot, if anything.
@@ -122,9 +129,10 @@ impl Store {
     }
 
     pub fn load_snapshot(&self, index: u64, parallelism: &Parallelism) -> Result<Base> {
-        let mut progress = Progress::new("loading the snapshot", self.snapshots.size(index)?);
+        let bytes = self.snapshots.size(index)?;
+        let mut progress = Progress::new("loading the snapshot", bytes);
         let (mut reader, mut loader) =
-            (self.snapshots.open(index)?, Loader::new(parallelism.clone()));
+            (self.snapshots.open(index)?, Loader::new(parallelism.clone(), bytes));
         while let Some(chunk) = reader.next_chunk()? {
             loader.load(chunk).map_err(|cause| reader.damaged(cause))?;
             progress.set(reader.offset());

@@ -129,7 +129,7 @@ impl<'a> Fields<'a> {
         }
         let mut id = |text_bit| match tag & text_bit {
             0 => self.uint(8).map(Id::Number),
-            _ => self.text().map(Id::Text),
+            _ => self.text().and_then(|text| text.first().map(|_| Id::Text(text)).ok_or(Malformed)),
         };
         Ok((tag & (HAS_KIND - 1), [id(TEXT_TARGET)?, id(TEXT_USER)?]))
     }

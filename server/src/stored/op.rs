@@ -90,11 +90,14 @@ impl OpWriter {
 }
 
 pub fn read_entry(payload: &[u8]) -> Result<(Stamp, Vec<Op<'_>>), Malformed> {
+    let mut fields = Fields(payload);
+    Ok((Stamp::read(&mut fields)?, read_ops(fields)?))
+}
+
+pub fn read_ops(mut fields: Fields<'_>) -> Result<Vec<Op<'_>>, Malformed> {
     /// A tag and two numeric ids.
     const TYPICAL_BYTES: usize = 17;
-    let mut fields = Fields(payload);
-    let stamp = Stamp::read(&mut fields)?;
-    let mut ops = Vec::with_capacity(payload.len() / TYPICAL_BYTES);
+    let mut ops = Vec::with_capacity(fields.0.len() / TYPICAL_BYTES);
     let mut kind = Kind(&[]);
     while !fields.is_empty() {
         let (code, [target, user]) = fields.subject(&mut kind)?;
@@ -105,5 +108,5 @@ pub fn read_entry(payload: &[u8]) -> Result<(Stamp, Vec<Op<'_>>), Malformed> {
         let token = if code & HAS_TOKEN == 0 { None } else { Some(fields.id()?) };
         ops.push(Op::Vote(Vote { kind, target, user, liked: code & UNLIKE == 0, at, token }));
     }
-    Ok((stamp, ops))
+    Ok(ops)
 }

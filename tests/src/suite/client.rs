@@ -55,5 +55,5 @@ async fn concurrent_callers_share_syncs_and_each_get_their_own_reply() {
         });
     }
     tasks.join_all().await;
-    assert!(server.info("log_syncs") < server.info("events") / 4);
+    assert!(server.info("log_index") < server.info("events_total") / 4);
 }

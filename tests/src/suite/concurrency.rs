@@ -47,7 +47,7 @@ fn identical_writes_at_once_take_effect_once() {
         let replies = at_once(&server, 32, |_, connection| vec![connection.ask(line)]);
         assert!(replies.iter().all(|reply| reply.at(0).int() == count));
         assert_eq!(replies.iter().map(|reply| reply.at(2).int()).sum::<i64>(), 1);
-        assert_eq!(server.info("events"), events);
+        assert_eq!(server.info("events_total"), events);
     }
 }
 

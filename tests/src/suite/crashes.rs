@@ -25,7 +25,7 @@ pub fn flip_middle(path: &Path) {
 pub fn fill_a_segment(server: &Server, tag: &str) {
     server
         .connect()
-        .each(0..36_000, |number| format!("LIKE post {tag}{:0>250} {number:0>250}", number % 9));
+        .each(0..17_500, |number| format!("LIKE post {tag}{:0>250} {number:0>250}", number % 9));
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn kills_under_load_lose_no_acknowledged_write_and_split_no_transaction() {
         total += count;
     }
     assert!(total > 0);
-    assert_eq!(server.info("events"), total as u64);
+    assert_eq!(server.info("events_total"), total as u64);
 }
 
 #[test]
@@ -130,13 +130,13 @@ fn snapshots_come_by_time_and_by_size_and_only_after_changes() {
 
 #[test]
 fn the_log_is_trimmed_behind_the_older_snapshot_which_stands_in_for_a_damaged_newer_one() {
-    let mut server = Server::start("");
+    let mut server = Server::start("--replay-size 0");
     for tag in ["a", "b", "c"] {
         fill_a_segment(&server, tag);
         assert_eq!(server.ask("SNAPSHOT"), Value::Text("OK".into()));
     }
     server.ask("LIKE post last ann");
-    let (digest, events) = (server.ask("DIGEST"), server.info("events"));
+    let (digest, events) = (server.ask("DIGEST"), server.info("events_total"));
     let snapshots = server.files("snapshots");
     assert_eq!((snapshots.len(), server.files("wal").len()), (2, 2));
 
@@ -145,7 +145,7 @@ fn the_log_is_trimmed_behind_the_older_snapshot_which_stands_in_for_a_damaged_ne
     assert!(server.refusal("").contains(&format!("{} is damaged", snapshots[1].display())));
     flip_middle(&snapshots[0]);
     server.restart("");
-    assert_eq!((server.ask("DIGEST"), server.info("events")), (digest, events));
+    assert_eq!((server.ask("DIGEST"), server.info("events_total")), (digest, events));
 }
 
 #[test]
@@ -164,4 +164,36 @@ fn a_second_process_on_the_directory_exits_with_a_message() {
     assert!(!second.status.success());
     assert!(String::from_utf8_lossy(&second.stderr).contains("in use by another Plaudit process"));
     assert_eq!(server.ask("LIKE post 1 ann").to_string(), "[1, 1, 1]");
+}
+
+#[test]
+fn after_a_clean_stop_any_loss_at_the_end_of_the_log_is_noticed() {
+    // The last entry lies before the 41 bytes of the closing mark.
+    let flip_last_entry =
+        |path: &Path| edit(path, |bytes| *bytes.iter_mut().nth_back(45).unwrap() ^= 1);
+    let cut_short = |path: &Path| edit(path, |bytes| bytes.truncate(bytes.len() / 2));
+    let harms: [&dyn Fn(&Path); 3] =
+        [&flip_last_entry, &cut_short, &|path| std::fs::remove_file(path).unwrap()];
+    for harm in harms {
+        let mut server = Server::start("");
+        fill_a_segment(&server, "a");
+        server.ask("LIKE post 1 ann");
+        server.stop();
+        harm(server.files("wal").last().unwrap());
+        assert!(server.refusal("").contains("plaudit wal repair"));
+    }
+}
+
+#[test]
+fn damaged_history_is_refused_unless_the_log_can_make_it_again() {
+    let mut server = Server::start("");
+    server.connect().each(0..100, |user| format!("LIKE post 1 {user}"));
+    server.stop();
+    flip_middle(&server.files("events")[0]);
+    server.restart("");
+    server.ask("SNAPSHOT");
+    server.stop();
+    let segment = server.files("events").remove(0);
+    flip_middle(&segment);
+    assert!(server.refusal("").contains(&format!("{} is damaged at offset 48", segment.display())));
 }

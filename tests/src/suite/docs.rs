@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::transcripts;
 
-fn page(name: &str) -> PathBuf {
+pub fn page(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
 }
 

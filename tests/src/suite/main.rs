@@ -1,12 +1,18 @@
 //! Tests of the real program, through its port, its files and its command line.
 
+mod access;
 mod client;
 mod command_line;
 mod concurrency;
 mod crashes;
 mod docs;
+mod faults;
 mod harness;
+mod limits;
+mod metrics;
 mod model;
 mod random;
+mod simulation;
+mod tools;
 mod transcripts;
 mod wire;

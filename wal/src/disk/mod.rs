@@ -7,6 +7,7 @@ mod simulated;
 use std::fmt::Debug;
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -27,6 +28,7 @@ pub trait Disk: Debug + Send + Sync {
     /// The whole of a file that nothing changes while the bytes are in use.
     fn map(&self, path: &Path) -> io::Result<Bytes>;
     fn size(&self, path: &Path) -> io::Result<u64>;
+    fn modified(&self, path: &Path) -> io::Result<SystemTime>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
 }

@@ -2,6 +2,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -37,6 +38,10 @@ impl Disk for RealDisk {
 
     fn size(&self, path: &Path) -> io::Result<u64> {
         Ok(fs::metadata(path)?.len())
+    }
+
+    fn modified(&self, path: &Path) -> io::Result<SystemTime> {
+        fs::metadata(path)?.modified()
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

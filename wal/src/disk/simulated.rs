@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -227,6 +228,11 @@ impl Disk for SimulatedDisk {
 
     fn size(&self, path: &Path) -> io::Result<u64> {
         Ok(self.map(path)?.len() as u64)
+    }
+
+    /// There is no clock here: every file is old.
+    fn modified(&self, path: &Path) -> io::Result<SystemTime> {
+        self.call()?.file(path).map(|_| SystemTime::UNIX_EPOCH)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -3,17 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use plaudit_client::Transport;
 use plaudit_protocol::Atom;
 use plaudit_protocol::resp::read_atom;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::layout::{Commands, Layout};
 use super::workload::Workload;
-use super::{Arguments, Driver, Remote};
+use super::{Arguments, Driver};
 
 pub struct Connection {
-    stream: TcpStream,
+    stream: Box<dyn Transport>,
     layout: Layout,
     name: String,
     commands: Commands,
@@ -22,16 +22,16 @@ pub struct Connection {
 
 impl Driver for Connection {
     async fn connect(arguments: &Arguments) -> anyhow::Result<Self> {
-        let address = &arguments.remote.addr;
-        let stream = TcpStream::connect(address)
-            .await
-            .with_context(|| format!("cannot connect to {address}"))?;
-        stream.set_nodelay(true)?;
+        let (address, options) = (&arguments.remote.addr, arguments.remote.options()?);
+        let stream =
+            options.dial(address).await.with_context(|| format!("cannot connect to {address}"))?;
         let (layout, mut name) = (arguments.layout, arguments.shape.kind.clone());
         let (commands, input) = (Commands::default(), Vec::with_capacity(64 << 10));
         let mut this = Self { stream, layout, name: String::new(), commands, input };
-        match Remote::password() {
-            Some(password) => this.commands.start(&["AUTH", &password], 0),
+        match &options.password {
+            Some(password) => this
+                .commands
+                .start(&["AUTH", options.user.as_deref().unwrap_or("default"), password], 0),
             None => this.commands.start(&["PING"], 0),
         };
         this.exchange(|_| ()).await?;
@@ -60,6 +60,7 @@ impl Connection {
     /// Sends the queued commands and reads their replies, showing `string` each string in them.
     async fn exchange(&mut self, mut string: impl FnMut(&[u8])) -> anyhow::Result<()> {
         self.stream.write_all(&self.commands.bytes).await?;
+        self.stream.flush().await?;
         self.commands.bytes.clear();
         let mut owed = std::mem::take(&mut self.commands.count);
         while owed > 0 {

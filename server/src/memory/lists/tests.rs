@@ -86,3 +86,14 @@ fn lists_that_grow_together_leave_few_holes() {
     let packed = rows as usize * 4;
     assert!(arena.used_bytes() < packed * 5 / 4, "{} bytes for {packed}", arena.used_bytes());
 }
+
+#[test]
+fn rows_that_come_newest_first_onto_a_long_list_pack_as_well_as_any() {
+    for existing in [0, 1_100, 1_275, 1_277, 1_279] {
+        let (mut lists, mut arena) = (Lists::<ByTime>::default(), Arena::default());
+        for value in (0..existing).chain((2_000..302_000).rev()) {
+            lists.insert(&mut arena, 0, Row { value, id: 1 });
+        }
+        assert!(arena.used_bytes() < 300_000 * 10, "{existing}: {} bytes", arena.used_bytes());
+    }
+}

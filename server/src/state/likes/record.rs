@@ -44,7 +44,7 @@ impl Record {
 
     /// What a like or an unlike, `at` the caller's time or else `now`, makes of the record.
     #[inline(always)]
-    pub(super) fn after_vote(
+    pub(in crate::state) fn after_vote(
         old: Option<Record>,
         liked: bool,
         at: Option<u64>,

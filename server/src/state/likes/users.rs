@@ -193,16 +193,19 @@ impl Users {
         let was_long = self.timelines.is_long(user);
         self.timelines.insert(arena, user, like);
         if self.timelines.is_long(user) {
-            self.index(arena, user, was_long, &[like]);
+            self.index(arena, user, was_long, like);
         }
     }
 
-    /// Indexes the likes just added to a long timeline: all of them if it was short before.
+    /// Indexes a like just added to a long timeline: all of them if it was short before.
     #[inline(never)]
-    fn index(&mut self, arena: &mut Arena, user: u32, was_long: bool, added: &[Row]) {
-        let all = if was_long { Vec::new() } else { self.timelines.to_vec(arena, user) };
-        for &like in if was_long { added } else { &all } {
-            self.notes.insert(arena, user, index_note(like));
+    fn index(&mut self, arena: &mut Arena, user: u32, was_long: bool, added: Row) {
+        // First, since the timeline may still hold the like that this one replaces.
+        self.notes.insert(arena, user, index_note(added));
+        if !was_long {
+            for like in self.timelines.to_vec(arena, user) {
+                self.load_note(arena, user, index_note(like));
+            }
         }
     }
 
@@ -220,12 +223,23 @@ impl Users {
         let was_long = self.timelines.is_long(user);
         self.timelines.extend(arena, user, likes);
         if self.timelines.is_long(user) {
-            self.index(arena, user, was_long, likes);
+            let all = if was_long { Vec::new() } else { self.timelines.to_vec(arena, user) };
+            // A like whose time kept moving may have been copied any number of times. Redoing its
+            // changes indexes the right one.
+            for &like in if was_long { likes } else { &all } {
+                self.load_note(arena, user, index_note(like));
+            }
         }
     }
 
-    pub fn load_notes(&mut self, arena: &mut Arena, user: u32, notes: &[Row]) {
-        self.notes.extend(arena, user, notes);
+    /// Adds a note from a snapshot, unless the target has one with the same code. So a target's
+    /// notes stay few enough to share a block, whatever the snapshot holds.
+    pub fn load_note(&mut self, arena: &mut Arena, user: u32, note: Row) {
+        let (mut is_new, code) = (true, time_and_code(note.value).1);
+        self.notes.search(arena, user, note.id, |other| is_new &= time_and_code(other).1 != code);
+        if is_new {
+            self.notes.insert(arena, user, note);
+        }
     }
 
     /// Like [`Lists::stretch`], for the notes that do not merely index the timeline.

@@ -3,7 +3,7 @@ use plaudit_protocol::Kind;
 use super::{read_change, read_rows, section};
 use crate::memory::Row;
 use crate::state::kinds::KindNumber;
-use crate::state::likes::Change;
+use crate::state::likes::{Change, MAX_TIME};
 use crate::state::tokens::Token;
 use crate::state::{Parallelism, Side, State};
 use crate::stored::{Fields, Malformed, Stamp};
@@ -17,6 +17,8 @@ pub struct Loader {
     state: State,
     /// Each kind's users and targets when the snapshot began, which bounds the lists' numbers.
     sizes: Vec<[u32; 2]>,
+    /// How many more names the snapshot has room for. No memory is reserved for more.
+    most_names: u64,
     /// The chunks of changes, which wait for all lists.
     changes: Vec<Vec<u8>>,
     /// Each kind's sum of counts, in order of name. Present once the last chunk is read.
@@ -29,9 +31,17 @@ fn require(condition: bool) -> Result<(), Malformed> {
 }
 
 impl Loader {
-    pub fn new(parallelism: Parallelism) -> Self {
+    /// `bytes` is at least the size of all chunks together.
+    pub fn new(parallelism: Parallelism, bytes: u64) -> Self {
         let state = State::new(parallelism);
-        Self { state, sizes: Vec::new(), changes: Vec::new(), totals: None, rows: Vec::new() }
+        Self {
+            state,
+            most_names: bytes / 2,
+            sizes: Vec::new(),
+            changes: Vec::new(),
+            totals: None,
+            rows: Vec::new(),
+        }
     }
 
     pub fn load(&mut self, chunk: &[u8]) -> Result<(), Malformed> {
@@ -91,6 +101,8 @@ impl Loader {
         while !fields.is_empty() {
             let (name, sizes) = (Kind(fields.text()?), [fields.u32()?, fields.u32()?]);
             require(!self.state.kinds.is_full() && self.state.kinds.find(name).is_none())?;
+            let names = u64::from(sizes[0]) + u64::from(sizes[1]);
+            self.most_names = self.most_names.checked_sub(names).ok_or(Malformed)?;
             let kind = self.state.add_kind(name);
             self.state.kinds[kind].users.reserve(sizes[0]);
             self.state.kinds[kind].targets.reserve(sizes[1]);
@@ -105,11 +117,19 @@ impl Loader {
         let (shards, rows) = (&mut self.state.shards, &mut self.rows);
         while !fields.is_empty() {
             let number = read_rows(fields, rows)?;
-            require(number < end)?;
+            require(
+                number < end && (section == section::USER_NOTES || rows.is_sorted_by(|a, b| a < b)),
+            )?;
+            require(
+                section == section::USER_NOTES
+                    || rows.last().is_none_or(|row| row.value <= MAX_TIME),
+            )?;
             let (arena, part, list) = shards.home_mut(kind, number);
             match section {
                 section::USER_LIKES => part.users.load_likes(arena, list, rows),
-                section::USER_NOTES => part.users.load_notes(arena, list, rows),
+                section::USER_NOTES => {
+                    rows.iter().for_each(|&note| part.users.load_note(arena, list, note))
+                }
                 _ => shards.load_likers(kind, number, rows),
             }
         }

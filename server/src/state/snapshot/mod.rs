@@ -14,7 +14,7 @@ pub use save::Saver;
 use super::Record;
 use super::likes::{Change, MAX_TIME, Pair, Status};
 use crate::memory::{Row, VALUE_BITS};
-use crate::stored::{Fields, Malformed, Put};
+use crate::stored::{Fields, Malformed, Put, Stamp};
 
 /// The first byte of a chunk.
 mod section {
@@ -88,4 +88,10 @@ fn read_change(fields: &mut Fields<'_>) -> Result<Change, Malformed> {
         }
     };
     Ok(Change { pair, old: record()?, new: record()? })
+}
+
+/// How many events a snapshot's state has made, if this chunk is the one that says.
+pub fn events_made(chunk: &[u8]) -> Option<u64> {
+    let mut fields = Fields(chunk.strip_prefix(&[section::TOTALS])?);
+    Stamp::read(&mut fields).and_then(|_| fields.uint(8)).ok()
 }

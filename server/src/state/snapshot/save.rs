@@ -10,6 +10,9 @@ const SLICE: usize = 16_384;
 /// What reaching a list or copying a name costs, in rows.
 const ITEM_COST: usize = 4;
 
+/// More than copying what one operation can add costs: two long names and a token.
+const MOST_COST_OF_OP: usize = 48;
+
 /// Lists that are prefetched together.
 const GROUP: u32 = 32;
 
@@ -109,12 +112,14 @@ impl Saver {
             let sides = [(Side::User, section::USER_NAMES), (Side::Target, section::TARGET_NAMES)];
             for ((side, section), saved) in sides.into_iter().zip(saved) {
                 let names = state.kinds[kind].of(side);
-                let count = ((names.len() - *saved) as usize).min(budget.div_ceil(ITEM_COST));
-                if count > 0 {
+                if *saved < names.len() && *budget > 0 {
                     let mut out = chunk(section, Some(kind));
-                    (*saved..).take(count).for_each(|number| out.put_id(names.name(number)));
-                    *saved += count as u32;
-                    *budget = budget.saturating_sub(count * ITEM_COST);
+                    while *saved < names.len() && *budget > 0 {
+                        let before = out.len();
+                        out.put_id(names.name(*saved));
+                        *saved += 1;
+                        *budget = budget.saturating_sub(ITEM_COST + (out.len() - before) / 16);
+                    }
                     self.chunks.push(out);
                 }
             }
@@ -135,15 +140,16 @@ impl Saver {
 }
 
 impl Scan for Saver {
-    fn advance(&mut self, state: &State, journal: Journal) -> bool {
+    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
         self.save_kinds(state);
         for changes in journal.changes.chunks(SLICE) {
             let mut out = chunk(section::CHANGES, None);
             changes.iter().for_each(|change| put_change(&mut out, change));
             self.chunks.push(out);
         }
-        // An operation adds at most two names and a token, so the copy always gains on the writes.
-        let mut budget = SLICE + 4 * ITEM_COST * journal.ops;
+        // The copy always gains on the writes.
+        let mut budget =
+            SLICE + if self.tables.is_empty() { MOST_COST_OF_OP } else { ITEM_COST } * journal.ops;
         self.save_lists(state, &mut budget);
         if budget > 0 {
             self.save_names(state, &mut budget);

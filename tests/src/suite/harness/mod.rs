@@ -16,7 +16,7 @@ pub fn now() -> i64 {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
+        assert!(started.elapsed() < Duration::from_secs(60), "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

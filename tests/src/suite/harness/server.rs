@@ -86,8 +86,9 @@ impl Server {
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
                 *log.lock().unwrap() += &format!("{line}\n");
-                if let Some((_, rest)) = line.split_once("ready address=") {
-                    ready.send(rest.split(' ').next().unwrap().to_owned()).unwrap();
+                let markers = ["ready address=", r#""ready","address":""#];
+                if let Some((_, rest)) = markers.iter().find_map(|marker| line.split_once(marker)) {
+                    ready.send(rest.split([' ', '"']).next().unwrap().to_owned()).unwrap();
                 }
             }
         });
@@ -102,8 +103,32 @@ impl Server {
         self.log.lock().unwrap().clone()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.child.as_ref().unwrap())
+    }
+
+    /// A field of the process's status in bytes, such as `VmRSS`.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero()))
+                .unwrap();
+        let mut words = status.split_whitespace().skip_while(|word| !word.starts_with(field));
+        words.nth(1).unwrap().parse::<u64>().unwrap() * 1024
+    }
+
+    /// The start-up command, run by a shell after `script`.
+    pub fn serve_after(&self, script: &str, flags: &str) -> Command {
+        let (serve, mut shell) = (self.serve_command(flags), Command::new("/bin/sh"));
+        shell.envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell
+            .args(["-c", &format!("{script} \"$0\" \"$@\"")])
+            .arg(serve.get_program())
+            .args(serve.get_args());
+        shell
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub fn wait(&mut self) -> ExitStatus {

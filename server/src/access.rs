@@ -1,0 +1,85 @@
+//! Who may do what.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use plaudit_protocol::Class;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Deserializer, de};
+use subtle::ConstantTimeEq;
+
+/// The user that `AUTH password` means, and that the admin password belongs to.
+pub const DEFAULT_USER: &str = "default";
+
+/// Each role may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Read,
+    Write,
+    Moderate,
+    Admin,
+}
+
+impl Role {
+    /// `None` for what needs no signing in.
+    #[inline]
+    pub fn needed_for(class: Class) -> Option<Role> {
+        match class {
+            Class::Greeting => None,
+            Class::Connection | Class::Read => Some(Role::Read),
+            Class::Write => Some(Role::Write),
+            Class::Admin => Some(Role::Admin),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct User {
+    pub password: Secret,
+    pub role: Role,
+}
+
+/// With no users at all, everyone is an admin.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Users(pub BTreeMap<String, User>);
+
+impl Users {
+    pub fn is_open(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn sign_in(&self, name: &[u8], password: &[u8]) -> Option<Role> {
+        // Hashed before the user is looked for, so that an unknown name takes as long.
+        let attempt = Secret::new(password);
+        let user = self.0.get(str::from_utf8(name).ok()?)?;
+        bool::from(user.password.0.ct_eq(&attempt.0)).then_some(user.role)
+    }
+}
+
+/// A password's hash: all that is kept of it, and the same length whatever its own.
+#[derive(Clone)]
+pub struct Secret(Vec<u8>);
+
+impl Secret {
+    pub fn new(password: &[u8]) -> Self {
+        Self(digest(&SHA256, password).as_ref().to_vec())
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match String::deserialize(deserializer) {
+            Ok(password) if !password.is_empty() => Ok(Self::new(password.as_bytes())),
+            // The library's own message would quote the value.
+            _ => Err(de::Error::custom("a password must be a string that is not empty")),
+        }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}

@@ -1,0 +1,39 @@
+//! Accepts connections, up to a bound, and sees them out when the server stops.
+
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+/// How long accepting rests after an error, such as being out of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long connections get to finish when the server stops.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Calls `serve` for each connection while fewer than `most` are open, and `refuse` otherwise.
+pub async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    most: u64,
+    stop: &CancellationToken,
+    mut serve: impl FnMut(TcpStream) -> F,
+    refuse: impl Fn(std::net::TcpStream),
+) {
+    let mut connections = JoinSet::new();
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((stream, _)) if (connections.len() as u64) < most => {
+                _ = connections.spawn(serve(stream))
+            }
+            Ok((stream, _)) => _ = stream.into_std().map(&refuse),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+    drop(listener);
+    let _ = tokio::time::timeout(FAREWELL, connections.join_all()).await;
+}

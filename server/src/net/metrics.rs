@@ -1,0 +1,187 @@
+//! The server's figures, each named once for both `/metrics` and `INFO`.
+
+use std::fmt;
+
+use plaudit_protocol::{Code, Command};
+use plaudit_wal::SegmentDir;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::Service;
+use crate::engine::{Figure, Timings};
+use crate::machine::unix_millis;
+
+#[derive(Debug)]
+pub struct Traffic {
+    pub connections_open: Figure,
+    pub connections_accepted: Figure,
+    pub connections_refused: Figure,
+    /// By opcode.
+    pub commands: [Figure; 256],
+    pub refusals: [Figure; Code::ALL.len()],
+    /// Of turns without and with writes.
+    pub turns: [Timings; 2],
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Self {
+            connections_open: Figure::default(),
+            connections_accepted: Figure::default(),
+            connections_refused: Figure::default(),
+            commands: std::array::from_fn(|_| Figure::default()),
+            refusals: Default::default(),
+            turns: Default::default(),
+        }
+    }
+}
+
+/// A name, its meaning and its value. A name that ends in `_total` is a counter.
+pub type Reading = (&'static str, &'static str, u64);
+
+pub fn readings(service: &Service) -> Vec<Reading> {
+    let Service { traffic, quota, settings, .. } = service;
+    let mut readings = vec![
+        ("ready", "1 once the data is loaded", service.is_loaded().into()),
+        ("connections", "Open connections", traffic.connections_open.get()),
+        ("connections_limit", "The most connections at once", settings.max_connections),
+        (
+            "connections_refused_total",
+            "Connections turned away at that limit",
+            traffic.connections_refused.get(),
+        ),
+        ("memory_bytes", "Resident memory", quota.measure()),
+        ("memory_limit_bytes", "Where writes that add data are refused", quota.limit),
+        ("unsent_reply_bytes", "Replies that clients have not taken", quota.unsent_replies.used()),
+        (
+            "queued_transaction_bytes",
+            "Commands between MULTI and EXEC",
+            quota.queued_transactions.used(),
+        ),
+    ];
+    if let Some(engine) = service.engine.get() {
+        let stats = engine.stats();
+        let (index, events, tokens) =
+            engine.inspect(|state, index| (index, state.events.events, state.remembered_tokens()));
+        let snapshot_age = unix_millis().saturating_sub(stats.snapshot_time.get()) / 1000;
+        readings.extend([
+            ("log_index", "The last log entry applied", index),
+            ("log_refusing", "1 while the disk takes no writes", stats.log_refusing.get()),
+            (
+                "log_since_snapshot_bytes",
+                "What a restart would replay",
+                stats.log_bytes_since_snapshot.get(),
+            ),
+            (
+                "snapshot_index",
+                "The last log entry in the newest snapshot",
+                stats.snapshot_index.get(),
+            ),
+            ("snapshot_bytes", "The size of the newest snapshot", stats.snapshot_bytes.get()),
+            (
+                "snapshot_age_seconds",
+                "Since the newest snapshot, or the start if there is none",
+                snapshot_age,
+            ),
+            (
+                "snapshot_failures_total",
+                "Snapshots that could not be written",
+                stats.snapshot_failures.get(),
+            ),
+            ("events_total", "Changes ever made to records", events),
+            ("tokens", "ID tokens remembered", tokens as u64),
+            ("tokens_limit", "The most ID tokens remembered", settings.engine.max_tokens.into()),
+        ]);
+    }
+    readings
+}
+
+/// A file that is trimmed away meanwhile counts as empty.
+fn disk_bytes(segments: &SegmentDir) -> u64 {
+    segments.list().into_iter().flatten().filter_map(|first| segments.size(first).ok()).sum()
+}
+
+/// The page in OpenMetrics text. It reads the disk.
+pub fn page(service: &Service) -> Result<String, fmt::Error> {
+    let (traffic, mut registry) = (&service.traffic, Registry::with_prefix("plaudit"));
+    let mut readings = readings(service);
+    let [reads, writes] = traffic.turns.clone().map(|timings| timings.0);
+    registry.register(
+        "read_duration_seconds",
+        "Answering requests that came together, without a write",
+        reads,
+    );
+    registry.register(
+        "write_duration_seconds",
+        "Answering requests that came together, with a write",
+        writes,
+    );
+    if let Some(engine) = service.engine.get() {
+        registry.register(
+            "fsync_duration_seconds",
+            "Writing and syncing a log entry",
+            engine.stats().log_syncs.0.clone(),
+        );
+        readings.push(("log_bytes", "The log on disk", disk_bytes(&engine.store().wal)));
+        readings.push((
+            "history_bytes",
+            "The history of events on disk",
+            disk_bytes(&engine.store().events),
+        ));
+    }
+    let commands =
+        Command::ALL.iter().map(|&c| (c.spec().name, traffic.commands[c as usize].get()));
+    let refusals =
+        Code::ALL.iter().map(|&code| (code.word(), traffic.refusals[code as usize].get()));
+    registry.register_collector(Box::new(Page {
+        readings,
+        commands: commands.collect(),
+        refusals: refusals.collect(),
+    }));
+    let mut page = String::new();
+    text::encode(&mut page, &registry).map(|()| page)
+}
+
+#[derive(Debug)]
+struct Page {
+    readings: Vec<Reading>,
+    commands: Vec<(&'static str, u64)>,
+    refusals: Vec<(&'static str, u64)>,
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for &(name, help, value) in &self.readings {
+            // The library adds the suffix again.
+            match name.strip_suffix("_total") {
+                Some(name) => ConstCounter::new(value).encode(encoder.encode_descriptor(
+                    name,
+                    help,
+                    None,
+                    MetricType::Counter,
+                )?)?,
+                None => ConstGauge::new(value).encode(encoder.encode_descriptor(
+                    name,
+                    help,
+                    None,
+                    MetricType::Gauge,
+                )?)?,
+            }
+        }
+        let families = [
+            ("commands", "Commands received", "command", &self.commands),
+            ("refusals", "Error replies", "cause", &self.refusals),
+        ];
+        for (name, help, label, values) in families {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            for &(word, value) in values {
+                ConstCounter::new(value).encode(family.encode_family(&[(label, word)])?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! The real engine on a simulated disk, with a fault at every call in turn.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use plaudit::engine::{Batch, Engine, EngineOptions};
+use plaudit::quota::Quota;
+use plaudit::state::{Parallelism, Side, State};
+use plaudit::store::{Retention, Store};
+use plaudit::stored::{BlockHeader, Fields, Op, Vote};
+use plaudit_protocol::{Cursor, Id, Kind};
+use plaudit_wal::disk::{Fault, SimulatedDisk};
+use plaudit_wal::{LogOptions, scan};
+
+const KIND: Kind<'_> = Kind(b"post");
+const TARGETS: u64 = 3;
+
+const OPTIONS: EngineOptions = EngineOptions {
+    snapshot_interval: Duration::MAX,
+    snapshot_log_bytes: u64::MAX,
+    max_tokens: 1,
+    retention: Retention { window: Duration::ZERO, bytes: 0 },
+};
+
+/// The likes by target and user, with their times. Every write has a later time than the last,
+/// so each is one event.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Model {
+    likes: BTreeMap<(u64, u64), u64>,
+    events: u64,
+}
+
+impl Model {
+    fn of(state: &State) -> Self {
+        let mut likes = BTreeMap::new();
+        for target in 0..TARGETS {
+            for (user, time) in
+                state.page(KIND, Side::Target, target.into(), Cursor::Start, 99).items()
+            {
+                assert_eq!(state.record(KIND, target.into(), user).map(|r| r.updated), Some(time));
+                likes.insert((target, user.to_string().parse().unwrap()), time);
+            }
+        }
+        Self { likes, events: state.events.events }
+    }
+
+    fn write(&mut self, random: &mut Rng, batch: &mut Batch) {
+        let (target, user, liked) = (random.u64(..TARGETS), random.u64(..8), random.u8(..3) > 0);
+        self.events += 1;
+        _ = if liked {
+            self.likes.insert((target, user), self.events)
+        } else {
+            self.likes.remove(&(target, user))
+        };
+        let (target, user, at) = (Id::Number(target), Id::Number(user), Some(self.events));
+        batch.push_write(&Op::Vote(Vote { kind: KIND, target, user, liked, at, token: None }));
+    }
+}
+
+/// Starts a server, works a little and stops it. `possible` holds what recovery may find.
+async fn live(store: &Store, random: &mut Rng, possible: &mut Vec<Model>) -> Result<(), String> {
+    let recovered = store.recover(&Parallelism::NONE).map_err(|error| error.to_string())?;
+    let mut model = Model::of(&recovered.state);
+    assert!(possible.contains(&model), "recovered {model:?}, not one of {possible:?}");
+    let (engine, workers) =
+        Engine::start(store.clone(), recovered, OPTIONS, Arc::new(Quota::new(u64::MAX)));
+    *possible = vec![model.clone()];
+    for _ in 0..12 {
+        if random.u8(..4) == 0 && engine.snapshot().await.is_err() {
+            break;
+        }
+        let (mut next, mut batch) = (model.clone(), Batch::default());
+        (0..random.usize(1..6)).for_each(|_| next.write(random, &mut batch));
+        if engine.run(&mut batch).await.is_err() {
+            possible.push(next);
+            break;
+        }
+        if batch.replies.refusals.is_empty() {
+            model = next;
+        }
+        *possible = vec![model.clone()];
+        assert_eq!(engine.inspect(|state, _| Model::of(state)), model);
+    }
+    workers.stop().await.map_err(|error| error.to_string())
+}
+
+/// Returns whether the first fault happened, which it does not once `call` is past the last.
+async fn one_history(seed: u64, call: u64, fault: Fault) -> bool {
+    let disk = SimulatedDisk::new(seed << 32 | call);
+    let mut store = Store::new(Arc::new(disk.clone()), Path::new("/data"));
+    store.log_options = LogOptions {
+        segment_bytes: 400,
+        padding_bytes: if seed.is_multiple_of(2) { 0 } else { 8192 },
+    };
+    let (mut work, mut luck) = (Rng::with_seed(seed), Rng::with_seed(seed << 32 | call));
+    let (mut possible, mut happened) = (vec![Model::default()], false);
+    for life in 0..3 {
+        // Later lives mostly end during recovery.
+        disk.plan(if life == 0 { call } else { luck.u64(1..90) }, fault);
+        let outcome = live(&store, &mut work, &mut possible).await;
+        assert!(outcome.is_ok() || !disk.is_planned(), "{outcome:?} without a fault");
+        happened |= life == 0 && !disk.is_planned();
+        disk.restart(luck.bool());
+    }
+    live(&store, &mut work, &mut possible).await.unwrap();
+    disk.restart(true);
+    let findings = store.verify().unwrap();
+    assert_eq!(findings.problems().next().map(ToString::to_string), None);
+
+    let recovered = store.recover(&Parallelism::NONE).unwrap();
+    assert_eq!([Model::of(&recovered.state)], possible[..]);
+    // The history and the open block together hold every event once.
+    let (blocks, mut next) =
+        (scan::survey(&store.events, 1..=u64::MAX).sound().unwrap().last.index, 0);
+    let mut follow = |block: &[u8]| {
+        let events = BlockHeader::read(&mut Fields(block)).unwrap().events;
+        assert_eq!(std::mem::replace(&mut next, events.end), events.start);
+        Ok::<_, plaudit_wal::Error>(())
+    };
+    scan::read(&store.events, 1..=blocks, |entry| follow(entry.payload)).unwrap();
+    { recovered.state }.events.take_block(0).iter().try_for_each(|block| follow(block)).unwrap();
+    assert_eq!(next, possible[0].events);
+    happened
+}
+
+/// `FAULT_POINTS` asks for a longer run.
+#[tokio::test]
+async fn a_crash_or_an_error_at_any_call_loses_nothing_acknowledged() {
+    let wanted = std::env::var("FAULT_POINTS").map_or(1_500, |points| points.parse().unwrap());
+    let faults = [
+        Fault::Crash,
+        Fault::Crash,
+        Fault::Error(ErrorKind::StorageFull),
+        Fault::Crash,
+        Fault::Error(ErrorKind::Other),
+    ];
+    let (mut crashes, mut errors) = (0, 0);
+    for (seed, fault) in (0..).zip(faults.into_iter().cycle()) {
+        for call in 1.. {
+            let history = tokio::spawn(one_history(seed, call, fault)).await;
+            if !history.unwrap_or_else(|_| panic!("seed {seed}, {fault:?} at call {call}")) {
+                break;
+            }
+            *(if fault == Fault::Crash { &mut crashes } else { &mut errors }) += 1;
+        }
+        if crashes + errors >= wanted {
+            println!("{crashes} crash points and {errors} error points in {} workloads", seed + 1);
+            break;
+        }
+    }
+}
