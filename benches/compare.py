@@ -2,7 +2,7 @@
 """Measures Plaudit beside Redis and Valkey, and prints each figure against its budget.
 
 It builds Plaudit and installs the peers. It needs Linux and two idle cores, and with its
-defaults about half an hour. It exits with 1 if a budget is missed.
+defaults about twenty minutes. It exits with 1 if a budget is missed.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from servers import PEERS, ROOT, Server, finish_bench
@@ -29,7 +30,7 @@ class Row:
     # Rates and times must be this many times better than the best peer; the rest, at most this.
     budget: float
     # The layouts of the peers that can do the same work, if not all can.
-    layouts: tuple[str, ...] = ("sets", "lua", "lists")
+    layouts: tuple[str, ...] = ("sets", "lists")
 
 
 ROWS = [
@@ -40,10 +41,14 @@ ROWS = [
     Row("feed", "`FEED` of 20 (16 x 16)", "/s", 5),
     Row("feed1", "`FEED` of 20 (50 x 1)", "/s", 2),
     Row("page", "`USERLIKES`, first page (16 x 16)", "/s", 2),
+    Row("bump", "`BUMP` (16 x 128)", "/s", 3),
+    Row("view", "`VIEW` (16 x 128)", "/s", 4),
+    Row("tasks", "`LIKE`, 1,000 tasks on one client", "/s", 4),
     Row("memory", "Memory a like, 1 shard", "B", 20, ("lists",)),
     Row("memory8", "The same, 8 shards", "B", 20),
     Row("memory_year", "The same, times over a year", "B", 24),
     Row("memory_uuid", "The same, UUID ids", "B", 26),
+    Row("memory_counter", "Memory a counter", "B", 20),
     Row("log", "Log written a like", "B", 24),
     Row("replay", "Restart from the log alone", "s", 5),
     Row("load", "Restart from a snapshot", "s", 3, ("lists",)),
@@ -54,39 +59,55 @@ ROWS = [
 ]
 
 
-def speeds(server: Server, likes: int, flags: str) -> Figures:
-    """Loads the social data set and reads it."""
+def social(server: Server, likes: int, flags: str = "") -> Figures:
+    """Loads the social data set, which the server then keeps."""
     yield "like", server.bench(f"like --requests {likes} {flags}")["per_second"]
-    # A page costs the slower layouts 40 commands.
-    pages = likes // (10 if server.layout == "plaudit" else 40)
+    yield "log", server.log_bytes() / likes
+    yield "resident", server.resident_bytes()
+
+
+def reads(server: Server, likes: int, flags: str = "") -> Figures:
+    # About two seconds each. A feed costs the layouts without lists 40 commands.
+    pages = likes // {"plaudit": 10, "lists": 50}.get(server.layout, 200)
     yield "feed", server.bench(f"feed --depth 16 --seed 2 --requests {pages} {flags}")["per_second"]
-    single = f"--connections 50 --depth 1 --requests {likes // 40} {flags}"
-    yield "feed1", server.bench(f"feed --seed 3 {single}")["per_second"]
+    single = f"feed --connections 50 --depth 1 --seed 3 --requests {min(pages, likes // 40)}"
+    yield "feed1", server.bench(f"{single} {flags}")["per_second"]
     if server.layout in ("plaudit", "lists"):
-        page = f"userlikes --depth 16 --requests {likes // 10} {flags}"
+        page = f"userlikes --depth 16 --requests {likes // 20} {flags}"
         yield "page", server.bench(page)["per_second"]
 
 
-def contender(name: str, layout: str, likes: int, stored: list[int], flags: str = "") -> Figures:
-    """Everything that both Plaudit and a peer are measured on. Plaudit sets `stored`."""
+def writes(name: str, layout: str, likes: int, flags: str = "") -> Figures:
+    """The social data set and all other writes, each kind on a fresh server."""
     with Server(name, layout) as server:
-        yield from speeds(server, likes, flags)
+        yield from social(server, likes, flags)
         if name == "plaudit":
-            stored[:] = [server.likes()]
-        yield "memory", server.resident_bytes() / stored[0]
-        yield "log", server.log_bytes() / likes
-        # A script's effects are logged as several commands, so its replay is never the fastest.
-        if layout in ("plaudit", "sets"):
+            yield "stored", server.likes()
+        yield from reads(server, likes, flags)
+        if not flags:
             yield "replay", server.restart()
+        single = f"like --connections 50 --depth 1 --seed 4 --requests {likes // 50} {flags}"
+        result = server.bench(single)
+        yield "like1", result["per_second"]
+        yield "like1_p99", result["p99_us"]
+        if name == "plaudit" and not flags:
+            server.snapshot()
+            yield "load", server.restart()
+    for work, requests in [("viral", likes // 5), ("bump", likes // 3), ("view", likes // 10)]:
+        with Server(name, layout) as server:
+            yield work, server.bench(f"{work} --requests {requests} {flags}")["per_second"]
+    if not flags:
+        with Server(name, layout) as server:
+            yield "tasks", server.tasks(likes // 10)
+
+
+def with_lists(server: Server, likes: int, is_loaded: bool) -> Figures:
+    """This layout takes minutes to load and is the slowest to write, so it is loaded once."""
+    if not is_loaded:
+        yield from social(server, likes)
         server.snapshot()
-        yield "load", server.restart()
-        single = server.bench(
-            f"like --connections 50 --depth 1 --seed 4 --requests {likes // 40} {flags}"
-        )
-        yield "like1", single["per_second"]
-        yield "like1_p99", single["p99_us"]
-    with Server(name, layout) as server:
-        yield "viral", server.bench(f"viral --requests {likes // 5} {flags}")["per_second"]
+    yield "load", server.restart()
+    yield from reads(server, likes)
 
 
 def load(likes: int, shape: str = "", *flags: str) -> tuple[float, float]:
@@ -115,6 +136,9 @@ def shapes(likes: int, tenfold: bool) -> Figures:
     yield "memory8", load(likes, "", "--shards", "8")[0]
     yield "memory_year", load(likes, "--times year")[0]
     yield "memory_uuid", load(likes, "--ids uuids")[0]
+    with Server("plaudit") as server:
+        server.bench(f"counters --requests {likes}")
+        yield "memory_counter", server.resident_bytes() / likes
     yield from under_snapshot(likes)
     if tenfold:
         memory, rate = load(likes)
@@ -156,27 +180,29 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=3, help="figures are medians of this many")
     parser.add_argument("--likes", type=int, default=10_000_000)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--layouts", nargs="+", choices=Row.layouts, default=["sets", "lists"])
-    parser.add_argument("--skip", nargs="+", choices=["shapes", "tenfold"], default=[])
+    parser.add_argument("--skip", nargs="+", choices=["lists", "shapes", "tenfold"], default=[])
     options = parser.parse_args()
-    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
+    build = "cargo build --release --quiet -p plaudit -p plaudit-benches --bins --examples"
+    subprocess.run(build.split(), cwd=ROOT, check=True)
 
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    stored: list[int] = []
-    for run in range(1, options.runs + 1):
-        work = [
-            ("plaudit", contender("plaudit", "plaudit", options.likes, stored)),
-            ("binary", contender("plaudit", "plaudit", options.likes, stored, "--protocol binary")),
-        ]
-        for peer in options.peers:
-            for layout in options.layouts:
-                work.append((f"{peer} {layout}", contender(peer, layout, options.likes, stored)))
-        if "shapes" not in options.skip:
-            work.append(("plaudit", shapes(options.likes, "tenfold" not in options.skip)))
-        for name, figures in work:
-            for key, value in figures:
-                print(f"run {run}: {name}: {key} {value:.2f}", file=sys.stderr)
-                samples[key][name].append(value)
+    likes, listed = options.likes, [] if "lists" in options.skip else options.peers
+    with ExitStack() as kept:
+        lists = {peer: kept.enter_context(Server(peer, "lists")) for peer in listed}
+        for run in range(options.runs):
+            work = [(f"{peer} lists", with_lists(lists[peer], likes, run > 0)) for peer in lists]
+            work.append(("plaudit", writes("plaudit", "plaudit", likes)))
+            work += [(f"{peer} sets", writes(peer, "sets", likes)) for peer in options.peers]
+            work.append(("binary", writes("plaudit", "plaudit", likes, "--protocol binary")))
+            if "shapes" not in options.skip:
+                work.append(("plaudit", shapes(likes, "tenfold" not in options.skip and run == 0)))
+            for name, figures in work:
+                for key, value in figures:
+                    print(f"run {run + 1}: {name}: {key} {value:.2f}", file=sys.stderr)
+                    samples[key][name].append(value)
+    # Some of the likes sent are repeats, the same ones for every server.
+    for name, resident in samples["resident"].items():
+        samples["memory"][name] = [value / samples["stored"]["plaudit"][0] for value in resident]
 
     print("| Work (connections x depth) | RESP | Bundled client | Best peer | Ratio | Budget |")
     print("|---|---|---|---|---|---|")

@@ -104,6 +104,10 @@ class Server:
     def bench(self, arguments: str) -> dict[str, float]:
         return finish_bench(self.begin_bench(arguments))
 
+    def tasks(self, likes: int) -> float:
+        program = [str(PLAUDIT.parent / "examples/tasks"), self.layout, self.address, str(likes)]
+        return float(subprocess.check_output(["taskset", "-c", LOAD_CORE, *program]))
+
     def resident_bytes(self) -> int:
         return self.status("VmRSS:")
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use crate::reply::{FromReply, read};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// The reply to a request that is already on its way. Dropping it does not cancel the request.
 #[derive(Debug)]
@@ -20,8 +20,12 @@ impl<T: FromReply> Future for Call<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.reply)
-            .poll(context)
-            .map(|body| read(&body.or(Err(Error::Disconnected))??))
+        Pin::new(&mut self.reply).poll(context).map(|body| {
+            read(
+                &body.map_err(|_| {
+                    Error::Unanswered(Cause::new("the client's runtime has stopped"))
+                })??,
+            )
+        })
     }
 }

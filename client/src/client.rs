@@ -2,12 +2,20 @@ use std::marker::PhantomData;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use plaudit_protocol::{Cursor, Id, Limit, Request, Time, Value};
 
+use crate::cache::Cache;
 use crate::link::Link;
 use crate::{
-    Backup, Blob, Call, Error, FeedItem, KindSummary, Options, Page, Record, Result, Vote,
+    Backup, Blob, Call, FeedItem, KindSummary, ListItem, Options, OwnedId, Page, Record, Result,
+    Views, Vote,
 };
+
+const STREAM_PAGE: u32 = 500;
+
+/// The items of a list.
+pub type Items = BoxStream<'static, Result<ListItem>>;
 
 /// The optional arguments of a like or an unlike.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,10 +35,20 @@ pub struct PageOptions {
     pub cursor: Option<Cursor>,
 }
 
+/// The optional arguments of a bump.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BumpOptions<'a> {
+    /// The bump is refused with `RANGE` if the result would be below this.
+    pub floor: Option<i64>,
+    /// As for a like. The client's own retries need none.
+    pub token: Option<Id<'a>>,
+}
+
 /// A handle on one connection. Each call is queued when it is made, not when it is awaited.
 #[derive(Clone, Debug)]
 pub struct Client {
     link: Arc<Link>,
+    cache: Option<Arc<Cache>>,
 }
 
 fn ids<'a>(ids: impl IntoIterator<Item: Into<Id<'a>>>) -> Vec<Id<'a>> {
@@ -43,21 +61,20 @@ impl Client {
         Self::connect_with(address, Options::default()).await
     }
 
+    /// Fails if the first connection does. After that, the client reconnects by itself.
     pub async fn connect_with(address: &str, options: Options) -> Result<Self> {
-        let link = async { Link::open(options.dial(address).await?).await };
-        let client = Self { link: Arc::new(link.await.map_err(Error::Connect)?) };
-        if let Some(password) = options.password.as_deref().map(str::as_bytes) {
-            let user = options.user.as_deref().unwrap_or("default");
-            client
-                .call::<()>(&Request::Auth { first: user.as_bytes(), second: Some(password) })
-                .await?;
-        }
-        Ok(client)
+        let cache = options.cache.map(|options| Arc::new(Cache::new(options)));
+        Ok(Self { link: Arc::new(Link::open(address, options).await?), cache })
     }
 
     #[inline]
     fn call<T>(&self, request: &Request<'_>) -> Call<T> {
-        Call { reply: self.link.submit(request), shape: PhantomData }
+        let reply = self.link.submit(request);
+        // After the write is queued, so that any fetch from now on is behind it.
+        if let Some(cache) = &self.cache {
+            cache.forget_written(request);
+        }
+        Call { reply, shape: PhantomData }
     }
 
     /// Sends any request and gives its reply untyped.
@@ -118,6 +135,65 @@ impl Client {
         self.call(&Request::Counts { kind: kind.into(), targets: ids(targets) })
     }
 
+    /// Like [`counts`](Self::counts), through the cache if [`Options::cache`] is set. The counts
+    /// may be as old as that allows, but include every write made through this client.
+    pub async fn cached_counts<'a>(
+        &self,
+        kind: &str,
+        targets: impl IntoIterator<Item: Into<Id<'a>>>,
+    ) -> Result<Vec<i64>> {
+        match &self.cache {
+            Some(cache) => {
+                cache.counts(kind, &ids(targets), |missing| self.counts(kind, missing)).await
+            }
+            None => self.counts(kind, targets).await,
+        }
+    }
+
+    /// Adds to a counter and gives its new value.
+    pub fn bump<'a>(&self, kind: &str, target: impl Into<Id<'a>>, by: i64) -> Call<i64> {
+        self.bump_with(kind, target, by, BumpOptions::default())
+    }
+
+    pub fn bump_with<'a>(
+        &self,
+        kind: &str,
+        target: impl Into<Id<'a>>,
+        by: i64,
+        options: BumpOptions<'_>,
+    ) -> Call<i64> {
+        let (BumpOptions { floor, token }, by) = (options, Some(by).filter(|&by| by != 1));
+        self.call(&Request::Bump { kind: kind.into(), target: target.into(), by, floor, token })
+    }
+
+    /// Sets a counter, or a total of views.
+    pub fn set_count<'a>(&self, kind: &str, target: impl Into<Id<'a>>, value: i64) -> Call<()> {
+        self.call(&Request::SetCount { kind: kind.into(), target: target.into(), value })
+    }
+
+    pub fn view<'a>(
+        &self,
+        kind: &str,
+        target: impl Into<Id<'a>>,
+        user: impl Into<Id<'a>>,
+    ) -> Call<Views> {
+        self.call(&Request::View {
+            kind: kind.into(),
+            target: target.into(),
+            user: user.into(),
+            token: None,
+        })
+    }
+
+    /// An estimate of each target's unique viewers.
+    pub fn uniques<'a>(
+        &self,
+        kind: &str,
+        targets: impl IntoIterator<Item: Into<Id<'a>>>,
+    ) -> Call<Vec<u64>> {
+        self.call(&Request::Uniques { kind: kind.into(), targets: ids(targets) })
+    }
+
     /// Which of these users like the target.
     pub fn is_liker<'a>(
         &self,
@@ -159,11 +235,43 @@ impl Client {
         self.call(&Request::Likers { kind: kind.into(), target: target.into(), limit, cursor })
     }
 
+    /// All the targets that a user likes, newest first, fetched a page at a time.
+    pub fn all_user_likes<'a>(&self, kind: &str, user: impl Into<Id<'a>>) -> Items {
+        self.walk(kind, user.into(), |client, kind, user, page| client.user_likes(kind, user, page))
+    }
+
+    /// All the users who like a target, newest first, fetched a page at a time.
+    pub fn all_likers<'a>(&self, kind: &str, target: impl Into<Id<'a>>) -> Items {
+        self.walk(kind, target.into(), |client, kind, target, page| {
+            client.likers(kind, target, page)
+        })
+    }
+
+    fn walk(
+        &self,
+        kind: &str,
+        id: Id<'_>,
+        fetch: fn(&Self, &str, &OwnedId, PageOptions) -> Call<Page>,
+    ) -> Items {
+        let (client, kind, id) = (self.clone(), kind.to_owned(), OwnedId::from(id));
+        let pages = stream::try_unfold(Some(Cursor::Start), move |cursor| {
+            let page = cursor.map(|_| {
+                fetch(&client, &kind, &id, PageOptions { limit: Some(STREAM_PAGE), cursor })
+            });
+            async move {
+                let Some(page) = page else { return Ok::<_, crate::Error>(None) };
+                let Page { items, next, .. } = page.await?;
+                Ok(Some((stream::iter(items).map(Ok), next)))
+            }
+        });
+        pages.try_flatten().boxed()
+    }
+
     pub fn kinds(&self) -> Call<Vec<KindSummary>> {
         self.call(&Request::Kinds {})
     }
 
-    /// A fingerprint of all records.
+    /// A fingerprint of all data.
     pub fn digest(&self) -> Call<String> {
         self.call(&Request::Digest {})
     }

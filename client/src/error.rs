@@ -1,20 +1,45 @@
-use std::io;
+use std::fmt;
+use std::sync::Arc;
 
 use plaudit_protocol::Refusal;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The server refused the call, which changed nothing.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("cannot connect: {0}")]
-    Connect(io::Error),
-    /// A write may or may not have happened.
-    #[error("the connection closed before the reply came")]
-    Disconnected,
+    /// The call never left this process.
+    #[error("not sent: {0}")]
+    NotSent(Cause),
+    /// The call was sent, and whether it took effect is unknown.
+    #[error("outcome unknown: {0}")]
+    Unanswered(Cause),
     #[error("the server's reply is not what this client expects")]
     UnexpectedReply,
+}
+
+impl Error {
+    /// Whether a write that failed with this error may have taken effect all the same.
+    pub fn may_have_happened(&self) -> bool {
+        matches!(self, Error::Unanswered(_) | Error::UnexpectedReply)
+    }
+}
+
+/// Why a call failed, in words.
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<str>);
+
+impl Cause {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string().into())
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }

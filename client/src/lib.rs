@@ -11,8 +11,12 @@
 //! ```
 //!
 //! A [`Client`] is a cheap handle on one connection. Calls from all its clones and tasks are
-//! pipelined together, and take effect in the order in which they were made.
+//! pipelined together, and take effect in the order in which they were made. When the connection
+//! is lost the client reconnects and resends what is unanswered, and each write takes effect once.
 
+pub mod blocking;
+mod buffer;
+mod cache;
 mod call;
 mod client;
 mod error;
@@ -20,11 +24,13 @@ mod link;
 mod options;
 mod reply;
 
+pub use buffer::BumpBuffer;
+pub use cache::CacheOptions;
 pub use call::Call;
-pub use client::{Client, PageOptions, VoteOptions};
-pub use error::{Error, Result};
+pub use client::{BumpOptions, Client, Items, PageOptions, VoteOptions};
+pub use error::{Cause, Error, Result};
 pub use options::{Options, Tls, Transport};
 pub use plaudit_protocol::{Code, Cursor, Id, Refusal, Request, Value};
 pub use reply::{
-    Backup, BackupFile, Blob, FeedItem, KindSummary, ListItem, OwnedId, Page, Record, Vote,
+    Backup, BackupFile, Blob, FeedItem, KindSummary, ListItem, OwnedId, Page, Record, Views, Vote,
 };

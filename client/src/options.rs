@@ -1,6 +1,7 @@
 //! How to reach a server and sign in.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -10,13 +11,36 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-#[derive(Clone, Default)]
+use crate::CacheOptions;
+
+/// Start from [`Options::default`] and set what differs.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
     /// The default user, unless one is named.
     pub user: Option<String>,
     pub password: Option<String>,
     pub tls: Option<Tls>,
+    /// How long a call may take, reconnecting included: 10 seconds. Digests, snapshots and
+    /// backups have no limit.
+    pub timeout: Duration,
+    /// Whether to reconnect and resend what is unanswered, each write taking effect once: yes.
+    pub reconnect: bool,
+    /// For [`Client::cached_counts`](crate::Client::cached_counts): none.
+    pub cache: Option<CacheOptions>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            user: None,
+            password: None,
+            tls: None,
+            timeout: Duration::from_secs(10),
+            reconnect: true,
+            cache: None,
+        }
+    }
 }
 
 impl fmt::Debug for Options {

@@ -24,6 +24,15 @@ impl<'a> From<&'a OwnedId> for Id<'a> {
     }
 }
 
+impl From<Id<'_>> for OwnedId {
+    fn from(id: Id<'_>) -> Self {
+        match id {
+            Id::Number(number) => OwnedId::Number(number),
+            Id::Text(_) => OwnedId::Text(id.to_string()),
+        }
+    }
+}
+
 impl fmt::Display for OwnedId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Id::from(self).fmt(f)
@@ -88,6 +97,14 @@ records! {
     FeedItem {
         count: u64,
         liked: bool,
+    }
+
+    /// A target's totals just after a view.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    Views {
+        views: i64,
+        /// An estimate, with a standard error under 1%.
+        uniques: u64,
     }
 
     /// One user's vote on one target. Times are Unix milliseconds.

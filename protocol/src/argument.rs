@@ -153,6 +153,13 @@ impl<'a> Scalar<'a> for Id<'a> {
     }
 }
 
+impl Id<'_> {
+    /// Whether a server would take this id.
+    pub fn is_valid(self) -> bool {
+        Id::parse(self.atom()).is_ok()
+    }
+}
+
 fn check_text(text: &[u8]) -> Result<(), Cause> {
     if !(1..=ID_BYTES).contains(&text.len()) {
         return Err(format!("must be 1 to {ID_BYTES} bytes long, not {}", text.len()));
@@ -177,6 +184,22 @@ impl Scalar<'_> for u64 {
 
     fn emit(&self, sink: &mut impl Sink) {
         sink.atom(i64::try_from(*self).map_or(Atom::Decimal(*self), Atom::Integer));
+    }
+}
+
+impl Scalar<'_> for i64 {
+    const INTEGER: bool = true;
+
+    fn parse(atom: Atom<'_>) -> Result<Self, Cause> {
+        let number = match atom {
+            Atom::Integer(number) => Some(number),
+            _ => atom.text().and_then(|text| str::from_utf8(&text).ok()?.parse().ok()),
+        };
+        number.ok_or_else(|| must_be("a whole number that fits 64 bits with its sign", atom))
+    }
+
+    fn emit(&self, sink: &mut impl Sink) {
+        sink.atom(Atom::Integer(*self));
     }
 }
 

@@ -1,13 +1,14 @@
 //! Reads a connection's requests, in whichever encoding its first byte announces.
 
 use crate::limits::REQUEST_BYTES;
-use crate::{FrameError, Refusal, Request, binary, resp};
+use crate::{Command, FrameError, Refusal, Request, binary, resp};
 
 /// What the next whole frame holds.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decoded<'a> {
     Request(Request<'a>),
-    Refused(Refusal),
+    /// With the command, if that much could be told.
+    Refused(Refusal, Option<Command>),
     /// The connection speaks the binary encoding; answer with [`binary::GREETING`].
     Greeting,
     /// A blank line or an empty array, which gets no reply.
@@ -60,6 +61,13 @@ impl Decoder {
                 (resp::read_request(words), length)
             }
         };
-        Ok(Some((request.map_or_else(Decoded::Refused, Decoded::Request), length)))
+        let refused = |refusal| {
+            let command = match self.encoding {
+                Some(Encoding::Binary) => Command::from_opcode(input[binary::PREFIX_BYTES]),
+                _ => Command::from_name(self.parser.words(input).next().unwrap_or_default()),
+            };
+            Decoded::Refused(refusal, command.ok())
+        };
+        Ok(Some((request.map_or_else(refused, Decoded::Request), length)))
     }
 }

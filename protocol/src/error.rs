@@ -30,6 +30,12 @@ macro_rules! codes {
 codes! {
     /// The request is malformed or past a limit. The message names the argument and the cause.
     Err = "ERR",
+    /// The kind has another type than the command is for.
+    WrongType = "WRONGTYPE",
+    /// The result would overflow, or be below `MIN`.
+    Range = "RANGE",
+    /// The outcome of a resent write is no longer remembered.
+    Gone = "GONE",
     /// The server is at its memory limit and the write would add data.
     OutOfMemory = "OOM",
     /// The disk is full. Writes resume by themselves when there is room.

@@ -20,3 +20,9 @@ pub const TRANSACTION_COMMANDS: usize = 100_000;
 
 /// How far `AT` may be ahead of the server's clock. Nothing can undo a write until its time.
 pub const FUTURE_MILLIS: u64 = 5 * 60 * 1_000;
+
+/// How many numbers back the server keeps the replies to a client's numbered writes.
+pub const UNANSWERED_WRITES: u64 = 16_384;
+
+/// Milliseconds of uptime for which the server remembers a client after its last numbered write.
+pub const CLIENT_MILLIS: u64 = 10 * 60 * 1_000;

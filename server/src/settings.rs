@@ -1,5 +1,6 @@
 //! The server's settings. A flag wins over its environment variable, and that over the file.
 
+use std::collections::BTreeMap;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -29,6 +30,9 @@ const RESERVED_FILES: u64 = 48;
 /// The server needs about this much before it holds any data.
 const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
 
+/// As good as for ever, and it fits a stored time.
+const LONGEST_WINDOW: Duration = Duration::from_hours(24 * 365 * 1000);
+
 pub fn password_from_environment() -> Option<String> {
     std::env::var("PLAUDIT_PASSWORD").ok().filter(|password| !password.is_empty())
 }
@@ -55,7 +59,7 @@ pub struct Options {
     /// Most connections at once, if the limit on open files allows [default: 20000]
     #[arg(long, env = "PLAUDIT_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<NonZeroU32>,
-    /// Most ID tokens to remember, at about 40 bytes each [default: 10000000]
+    /// Most ID tokens to remember, at about 50 bytes each [default: 10000000]
     #[arg(long, env = "PLAUDIT_MAX_TOKENS", value_name = "N")]
     max_tokens: Option<Count<MAX_TOKENS>>,
     /// Take a snapshot this long after the last, if anything changed [default: 1h]
@@ -90,6 +94,16 @@ pub struct Options {
     #[arg(skip)]
     #[serde(default)]
     users: Users,
+    #[arg(skip)]
+    #[serde(default)]
+    kinds: BTreeMap<String, KindOptions>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KindOptions {
+    #[serde(default, with = "humantime_serde")]
+    view_window: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
@@ -112,6 +126,8 @@ pub struct Settings {
     /// The certificate's file and the key's.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub users: Users,
+    /// Milliseconds, by the name of the kind.
+    pub view_windows: BTreeMap<Vec<u8>, u64>,
     pub log_format: LogFormat,
 }
 
@@ -169,6 +185,13 @@ impl Options {
                 _ => bail!("TLS needs both --tls-cert and --tls-key"),
             },
             users,
+            view_windows: file
+                .kinds
+                .into_iter()
+                .map(|(kind, options)| {
+                    (kind.into(), options.view_window.min(LONGEST_WINDOW).as_millis() as u64)
+                })
+                .collect(),
             log_format: given!(log_format).unwrap_or_default(),
         };
         let may_be_exposed = !settings.users.is_open() || given!(allow_no_password) == Some(true);

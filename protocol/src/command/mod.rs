@@ -27,6 +27,20 @@ expand::commands! {
     [at "AT" "time": Time, device "DEVICE" "device": Id<'a>, ip "IP" "address": IpAddr,
      token "ID" "token": Id<'a>];
 
+    /// Adds to a counter: 1 unless `BY` is given. The result may not overflow or be below `MIN`.
+    Bump = 0x03, "BUMP", Write, "the new value"
+    (kind "kind": Kind<'a>, target "target": Id<'a>)
+    [by "BY" "n": i64, floor "MIN" "floor": i64, token "ID" "token": Id<'a>];
+
+    /// Counts a view, and its user among the unique viewers.
+    View = 0x04, "VIEW", Write, "[views, uniques]"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>)
+    [token "ID" "token": Id<'a>];
+
+    /// Sets a counter, or a total of views. A new kind becomes a kind of counters.
+    SetCount = 0x05, "SETCOUNT", Write, "OK"
+    (kind "kind": Kind<'a>, target "target": Id<'a>, value "n": i64) [];
+
     /// Gives each target's count and whether the user likes it.
     Feed = 0x10, "FEED", Read, "[[count, liked], ...]"
     (kind "kind": Kind<'a>, user "user": Id<'a>, targets "target": Vec<Id<'a>>) [];
@@ -56,7 +70,11 @@ expand::commands! {
     /// Lists the kinds by name, each with how many targets have a count and the sum of those.
     Kinds = 0x16, "KINDS", Read, "[[kind, type, targets, total], ...]" () [];
 
-    /// Gives a fingerprint of all records. Servers that hold the same records give the same one.
+    /// Estimates how many users have viewed each target.
+    Uniques = 0x17, "UNIQUES", Read, "[estimate, ...]"
+    (kind "kind": Kind<'a>, targets "target": Vec<Id<'a>>) [];
+
+    /// Gives a fingerprint of all data. Servers that hold the same data give the same one.
     Digest = 0x40, "DIGEST", Admin, "a string" () [];
 
     /// Writes a snapshot that holds every earlier write, and replies when it is on disk.
@@ -113,4 +131,8 @@ expand::commands! {
     /// Takes `GET pattern ...` and gives the settings whose names match.
     Config = 0x6C, "CONFIG", Connection, "a map of settings"
     (subcommand "subcommand": &'a [u8], patterns "pattern": Vec<&'a [u8]>) [];
+
+    /// Numbers this connection's following writes, so that they can be resent safely.
+    Sequence = 0x6D, "SEQUENCE", Connection, "OK"
+    (client "client": Id<'a>, first "first": u64, answered "answered": u64) [age "AGE" "ms": u64];
 }

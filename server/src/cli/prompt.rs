@@ -111,7 +111,9 @@ impl Prompt {
         let reply = self.connected()?.request(&request);
         let reply = self.runtime.block_on(reply);
         match (&reply, request) {
-            (Err(plaudit_client::Error::Disconnected), _) => self.client = None,
+            (Err(plaudit_client::Error::NotSent(_) | plaudit_client::Error::Unanswered(_)), _) => {
+                (self.client, self.in_transaction) = (None, false)
+            }
             (Ok(_), Request::Multi {}) => self.in_transaction = true,
             (_, Request::Exec {} | Request::Discard {}) => self.in_transaction = false,
             _ => {}

@@ -40,7 +40,14 @@ impl Remote {
         Ok(options)
     }
 
+    /// One connection, for work that depends on it staying the same one.
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        Client::connect_with(&self.addr, self.options()?).await.with_context(|| self.addr.clone())
+        let mut options = self.options()?;
+        (options.reconnect, options.timeout) = (false, std::time::Duration::from_secs(60));
+        self.connect_with(options).await
+    }
+
+    pub async fn connect_with(&self, options: Options) -> anyhow::Result<Client> {
+        Client::connect_with(&self.addr, options).await.with_context(|| self.addr.clone())
     }
 }

@@ -2,7 +2,7 @@
 
 use plaudit_protocol::{Code, Refusal, Replies, Request};
 
-use crate::state::{MAX_KINDS, Outcome, Side, State};
+use crate::state::{KindType, MAX_KINDS, Outcome, Side, State};
 
 #[inline(always)]
 pub fn outcome(outcome: Outcome, replies: &mut Replies) {
@@ -10,24 +10,78 @@ pub fn outcome(outcome: Outcome, replies: &mut Replies) {
         Outcome::Voted { count, liked, changed } => {
             return replies.integers([count.into(), liked.into(), changed.into()]);
         }
+        Outcome::Done => return replies.status("OK"),
+        Outcome::Value(value) => return replies.integer(value),
+        Outcome::Viewed { views, uniques } => return replies.integers([views, uniques as i64]),
+        _ => refusal(outcome),
+    };
+    replies.refuse(&refusal);
+}
+
+#[cold]
+fn refusal(outcome: Outcome) -> Refusal {
+    match outcome {
+        Outcome::WrongType(actual) => Refusal::new(
+            Code::WrongType,
+            format_args!("kind is of type {}, which this command is not for", actual.name()),
+        ),
+        Outcome::OutOfRange => {
+            Refusal::new(Code::Range, "the result would overflow or be below MIN")
+        }
+        Outcome::TooManyClients => Refusal::new(
+            Code::TryAgain,
+            "the server remembers as many clients as it may; they expire after ten minutes",
+        ),
+        Outcome::Overtaken => Refusal::new(
+            Code::TryAgain,
+            "this write did not take effect before the client's later ones did",
+        ),
+        Outcome::Forgotten => {
+            Refusal::new(Code::Gone, "the outcome of this resent write is no longer known")
+        }
+        Outcome::Done | Outcome::Voted { .. } | Outcome::Value(_) | Outcome::Viewed { .. } => {
+            unreachable!("{outcome:?} is no refusal")
+        }
         Outcome::TooManyKinds => {
             Refusal::err(format_args!("kind is new, and there are already {MAX_KINDS} kinds"))
         }
-        Outcome::TooManyNames => {
-            Refusal::new(Code::OutOfMemory, "the kind has as many users or targets as it can hold")
-        }
+        Outcome::TooManyNames => Refusal::new(
+            Code::OutOfMemory,
+            "the kind has as many users, targets or recent views as it can hold",
+        ),
         Outcome::TooManyTokens => Refusal::new(
             Code::TryAgain,
             "ID token is new, and the server remembers as many as it may; they expire after ten minutes",
         ),
-    };
-    replies.refuse(&refusal);
+    }
 }
 
 /// Answers a request that changes nothing and may be part of a transaction.
 #[inline]
 pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
+    let (kind, wanted) = match *request {
+        Request::Feed { kind, .. }
+        | Request::IsLiker { kind, .. }
+        | Request::Record { kind, .. }
+        | Request::UserLikes { kind, .. }
+        | Request::Likers { kind, .. } => (Some(kind), Some(KindType::Likes)),
+        Request::Uniques { kind, .. } => (Some(kind), Some(KindType::Views)),
+        Request::Counts { kind, .. } => (Some(kind), None),
+        _ => (None, None),
+    };
+    let actual = kind.and_then(|kind| state.kind_type(kind));
+    if let Some((actual, _)) = actual.zip(wanted).filter(|(actual, wanted)| actual != wanted) {
+        return replies.refuse(&refusal(Outcome::WrongType(actual)));
+    }
     match *request {
+        Request::Uniques { kind, ref targets } => {
+            replies.array(targets.len());
+            state.tallies(kind, targets, |_, uniques| replies.unsigned(uniques));
+        }
+        Request::Counts { kind, ref targets } if actual != Some(KindType::Likes) => {
+            replies.array(targets.len());
+            state.tallies(kind, targets, |value, _| replies.integer(value));
+        }
         Request::Feed { kind, user, ref targets } => {
             replies.array(targets.len());
             state.feed(
@@ -82,9 +136,9 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
             for summary in summaries {
                 replies.array(4);
                 replies.text(summary.name.0);
-                replies.text("likes");
+                replies.text(summary.kind_type.name());
                 replies.unsigned(summary.targets);
-                replies.unsigned(summary.total);
+                replies.integer(summary.total);
             }
         }
         Request::Ping { message: None } => replies.status("PONG"),
@@ -100,6 +154,7 @@ pub fn weight(request: &Request<'_>) -> usize {
     1 + match request {
         Request::Feed { targets: ids, .. }
         | Request::Counts { targets: ids, .. }
+        | Request::Uniques { targets: ids, .. }
         | Request::IsLiker { users: ids, .. } => ids.len(),
         Request::UserLikes { limit, .. } | Request::Likers { limit, .. } => {
             limit.unwrap_or_default().0 as usize

@@ -9,7 +9,7 @@ use plaudit_protocol::{Dialect, Refusal, Replies, Request, binary};
 
 use super::answer;
 use crate::state::{Outcome, State};
-use crate::stored::{Fields, Op, OpWriter, read_ops};
+use crate::stored::{Fields, Numbers, Op, OpWriter, read_ops};
 
 /// Reads are left unanswered past this, and the connection must close. Only a transaction can get
 /// here, since its replies cannot be sent as they are made.
@@ -29,12 +29,16 @@ pub struct Batch {
     held_in_steps: usize,
     /// Errors that are elements of a transaction's reply.
     refusals: VecDeque<Refusal>,
+    /// The numbering of the latest write, if the next can join it.
+    numbers: Option<Numbers>,
     weight: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Writes(usize),
+    /// An operation that no request is waiting for.
+    Silent,
     Read,
     /// So many bytes of `held`.
     Held(usize),
@@ -139,6 +143,27 @@ impl Batch {
         self.weight += 1;
     }
 
+    pub fn push_silent(&mut self, op: &Op<'_>) {
+        self.push(Step::Silent);
+        self.ops.push(op);
+        self.writes += 1;
+    }
+
+    /// Gives the write that is pushed next the number `next.first`.
+    #[inline]
+    pub fn number(&mut self, next: Numbers) {
+        let follows = |open: &Numbers| {
+            next == Numbers { first: open.first.wrapping_add(open.count.into()), count: 0, ..*open }
+        };
+        let mut open = self.numbers.filter(follows).unwrap_or_else(|| {
+            self.push_silent(&Op::Numbers(next));
+            next
+        });
+        open.count += 1;
+        self.ops.recount(open.count);
+        self.numbers = Some(open);
+    }
+
     pub fn push_read(&mut self, request: &Request<'_>) {
         self.push(Step::Read);
         binary::put_request(&mut self.reads, request);
@@ -167,9 +192,10 @@ impl Batch {
     pub(super) fn read_positions(&self) -> impl Iterator<Item = usize> {
         let mut position = 0;
         self.steps.iter().filter_map(move |step| {
-            if let Step::Writes(writes) = step {
-                position += writes;
-            }
+            position += match step {
+                Step::Writes(writes) => *writes,
+                other => matches!(other, Step::Silent).into(),
+            };
             matches!(step, Step::Read).then_some(position)
         })
     }
@@ -191,6 +217,7 @@ impl Batch {
                     Ok(outcomes) => outcomes.iter().for_each(|&one| answer::outcome(one, replies)),
                     Err(refusal) => (0..writes).for_each(|_| replies.refuse(refusal)),
                 },
+                Step::Silent => _ = source.outcomes(1),
                 Step::Read if replies.bytes.len() > MAX_REPLY_BYTES => {}
                 Step::Read => match binary::read_request(next_read()) {
                     Ok(Ok(request)) => answer::read(source.state(), &request, replies),
@@ -220,6 +247,7 @@ impl Batch {
         }
         self.steps.clear();
         self.ops.clear();
+        self.numbers = None;
         self.reads.clear();
         self.held.bytes.clear();
         self.replies.refusals.append(&mut self.held.refusals);

@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
 
 use plaudit_protocol::Refusal;
 use plaudit_wal::LogId;
@@ -17,7 +16,6 @@ use super::archivist::Archive;
 use super::batch::Source;
 use super::log_thread::LogHandle;
 use super::{Batch, Shared, Stopped};
-use crate::machine::unix_millis;
 use crate::state::{Outcome, State};
 use crate::stored::{Op, Stamp, read_entry};
 
@@ -38,8 +36,6 @@ struct Committer {
     queue: mpsc::UnboundedReceiver<Job>,
     log: LogHandle,
     archive: Archive,
-    /// The store's uptime when this process began to serve, and that moment.
-    started: (u64, Instant),
 }
 
 pub async fn run(
@@ -49,8 +45,7 @@ pub async fn run(
     archive: Archive,
     stop: CancellationToken,
 ) {
-    let started = (shared.machine.read().state.stamp.uptime, Instant::now());
-    let mut committer = Committer { shared, queue, log, archive, started };
+    let mut committer = Committer { shared, queue, log, archive };
     // If the log has failed, dropping the jobs closes their connections.
     if committer.commit_until(stop).await.is_ok() {
         committer.archive.events(committer.shared.machine.write().take_events());
@@ -104,11 +99,7 @@ impl Committer {
         if let Err(refusal) = admitted {
             return Ok(self.refuse(jobs, refusal));
         }
-        let stamp = Stamp {
-            time: unix_millis(),
-            uptime: self.started.0 + self.started.1.elapsed().as_millis() as u64,
-            max_tokens: self.shared.options.max_tokens,
-        };
+        let stamp = self.shared.stamp();
         let bytes: usize = jobs.iter().map(|job| job.batch.op_bytes().len()).sum();
         let mut payload = Vec::with_capacity(size_of::<Stamp>() + bytes);
         stamp.put(&mut payload);

@@ -17,7 +17,7 @@ mod scanner;
 mod stats;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 use plaudit_protocol::{Code, Refusal, Replies, Request};
@@ -30,11 +30,13 @@ use crate::machine::{millis_of, unix_millis};
 use crate::quota::Quota;
 use crate::state::{Growth, State};
 use crate::store::{Backup, Recovered, Retention, Store};
-use crate::stored::Op;
+use crate::stored::{Op, Stamp};
 pub use batch::{Batch, MAX_REPLY_BYTES};
 use committer::Job;
 use scanner::{Errand, Scanned, Wish};
 pub use stats::{Figure, Stats, Timings};
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
@@ -57,6 +59,8 @@ struct Shared {
     /// Held for a whole entry or a slice of a scan, so that a scan sees only whole entries.
     turn: tokio::sync::Mutex<()>,
     options: EngineOptions,
+    /// The store's uptime when this process began to serve, and that moment.
+    started: (u64, Instant),
     store: Store,
     quota: Arc<Quota>,
     stats: Stats,
@@ -79,6 +83,11 @@ impl Machine {
 }
 
 impl Shared {
+    fn stamp(&self) -> Stamp {
+        let uptime = self.started.0 + self.started.1.elapsed().as_millis() as u64;
+        Stamp { time: unix_millis(), uptime, max_tokens: self.options.max_tokens }
+    }
+
     /// Stops the engine rather than let it serve doubtful state.
     fn fail(&self, cause: impl ToString) {
         self.failure.get_or_init(|| cause.to_string());
@@ -111,6 +120,7 @@ impl Engine {
     ) -> (Self, Workers) {
         let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
         let shared = Arc::new(Shared {
+            started: (state.stamp.uptime, Instant::now()),
             machine: RwLock::new(Machine { state, applied: log.last() }),
             turn: tokio::sync::Mutex::default(),
             options,
@@ -147,7 +157,28 @@ impl Engine {
             log_thread,
             archivist,
         ];
-        (Self { shared: shared.clone(), jobs, errands }, Workers { shared, stop, tasks })
+        let engine = Self { shared: shared.clone(), jobs, errands };
+        tokio::spawn(stop.clone().run_until_cancelled_owned(engine.clone().free_expired()));
+        (engine, Workers { shared, stop, tasks })
+    }
+
+    /// Frees what has expired even if nobody writes. That moves the state's clock, so it is logged.
+    async fn free_expired(self) -> Result<(), Stopped> {
+        let mut pause = EXPIRY_INTERVAL;
+        loop {
+            tokio::time::sleep(std::mem::replace(&mut pause, EXPIRY_INTERVAL)).await;
+            let (stamp, mut batch) = (self.shared.stamp(), Batch::default());
+            if self.inspect(|state, _| state.has_expired(stamp)) {
+                batch.push_silent(&Op::Expire);
+                self.run(&mut batch).await?;
+                // If more had expired by then than one entry frees, the rest follows soon.
+                if self.inspect(|state, _| {
+                    state.stamp.uptime >= stamp.uptime && state.has_expired(stamp)
+                }) {
+                    pause /= 100;
+                }
+            }
+        }
     }
 
     pub fn stats(&self) -> &Stats {

@@ -59,8 +59,12 @@ impl Names {
         self.len
     }
 
+    pub fn is_full(&self) -> bool {
+        self.len >= Self::CAPACITY
+    }
+
     pub fn has_room_for(&self, id: Id<'_>) -> bool {
-        self.len < Self::CAPACITY || self.find(id).is_some()
+        !self.is_full() || self.find(id).is_some()
     }
 
     /// Makes room in an empty set of names.
@@ -114,6 +118,14 @@ impl Names {
         if let Some(number) = lookup.number
             && !self.store.is(number, id)
         {
+            lookup.number = self.search(lookup.hash, id);
+        }
+    }
+
+    /// Like `finish`, for a lookup since whose `narrow` ids may have been added.
+    #[inline(always)]
+    pub fn conclude(&self, lookup: &mut Lookup, id: Id<'_>) {
+        if !lookup.number.is_some_and(|number| self.store.is(number, id)) {
             lookup.number = self.search(lookup.hash, id);
         }
     }

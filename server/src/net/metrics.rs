@@ -65,8 +65,8 @@ pub fn readings(service: &Service) -> Vec<Reading> {
     ];
     if let Some(engine) = service.engine.get() {
         let stats = engine.stats();
-        let (index, events, tokens) =
-            engine.inspect(|state, index| (index, state.events.events, state.remembered_tokens()));
+        let (index, events, [tokens, clients, views]) =
+            engine.inspect(|state, index| (index, state.events.events, state.remembered()));
         let snapshot_age = unix_millis().saturating_sub(stats.snapshot_time.get()) / 1000;
         readings.extend([
             ("log_index", "The last log entry applied", index),
@@ -94,6 +94,8 @@ pub fn readings(service: &Service) -> Vec<Reading> {
             ),
             ("events_total", "Changes ever made to records", events),
             ("tokens", "ID tokens remembered", tokens as u64),
+            ("clients", "Clients whose numbered writes are remembered", clients as u64),
+            ("recent_views", "Views remembered for a view_window", views as u64),
             ("tokens_limit", "The most ID tokens remembered", settings.engine.max_tokens.into()),
         ]);
     }

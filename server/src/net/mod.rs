@@ -1,5 +1,6 @@
 //! Connections: bytes in, requests to the engine, replies out.
 
+mod admit;
 mod connection;
 mod errands;
 mod housekeeping;

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use plaudit_protocol::limits::FUTURE_MILLIS;
 use plaudit_protocol::{
-    Class, Code, Command, Decoded, Decoder, Dialect, FrameError, Refusal, Request, Time, binary,
+    Class, Code, Command, Decoded, Decoder, Dialect, FrameError, Refusal, Request, binary,
 };
 
-use super::Service;
 use super::errands::Errand;
 use super::transaction::Transaction;
+use super::{Service, admit};
 use crate::access::Role;
 use crate::engine::{Batch, Stopped};
 use crate::machine::unix_millis;
 use crate::state::Growth;
 use crate::store::Backup;
-use crate::stored::{Op, Vote};
+use crate::stored::Numbers;
 
 /// A turn ends at this much queued work or this many bytes of replies, so that one connection
 /// never keeps the others waiting for long.
@@ -51,6 +50,8 @@ pub struct Session<'a> {
     pub(super) role: Option<Role>,
     pub(super) transaction: Option<Transaction<'a>>,
     pub(super) backup: Option<Arc<Backup>>,
+    /// For the next write.
+    numbers: Option<Numbers>,
     decoder: Decoder,
 }
 
@@ -63,6 +64,7 @@ impl<'a> Session<'a> {
             name: None,
             role: service.settings.users.is_open().then_some(Role::Admin),
             backup: None,
+            numbers: None,
             transaction: None,
             decoder: Decoder::default(),
         }
@@ -111,7 +113,10 @@ impl<'a> Session<'a> {
                     Ok(Some(pause)) => break pause,
                     Err(refusal) => self.refuse(&refusal),
                 },
-                Decoded::Refused(refusal) => self.refuse(refusal),
+                Decoded::Refused(refusal, command) => {
+                    command.map(|command| self.take_number(command.spec().class));
+                    self.refuse(refusal);
+                }
                 Decoded::Greeting => {
                     batch.replies.bytes.extend_from_slice(&binary::GREETING);
                     batch.switch(Dialect::Binary);
@@ -166,10 +171,18 @@ impl<'a> Session<'a> {
         )
     }
 
+    /// After `SEQUENCE`, every write takes a number, even one that is refused.
+    #[inline(always)]
+    fn take_number(&mut self, class: Class) -> Option<Numbers> {
+        let next = self.numbers.as_mut().filter(|_| class == Class::Write)?;
+        Some(std::mem::replace(next, Numbers { first: next.first.wrapping_add(1), ..*next }))
+    }
+
     /// The one gate that every request passes.
     #[inline(always)]
     fn handle(&mut self, request: &Request<'_>, turn: Turn) -> Result<Option<Pause>, Refusal> {
         let class = request.command().spec().class;
+        let numbers = self.take_number(class);
         if self.role < Role::needed_for(class) {
             return Err(self.denial(request.command()));
         }
@@ -178,12 +191,17 @@ impl<'a> Session<'a> {
             || engine.ok_or_else(|| Refusal::new(Code::Loading, "Plaudit is loading its data"));
         match (class, request) {
             (Class::Write, _) => {
-                match (engine()?, admit(request, turn.now), &mut self.transaction) {
+                match (
+                    engine()?,
+                    admit::write(request, turn.now, &self.service.settings),
+                    &mut self.transaction,
+                ) {
                     (engine, op, None) => {
                         let op = op?;
                         if turn.allowed < Growth::Data {
                             engine.check_growth(&[op], turn.allowed)?;
                         }
+                        numbers.inspect(|&numbers| self.batch.number(numbers));
                         self.batch.push_write(&op);
                     }
                     (_, op, Some(open)) => open.queue(&mut self.batch, |inner| match op {
@@ -200,6 +218,9 @@ impl<'a> Session<'a> {
                     Some(open) => open.queue(&mut self.batch, |inner| inner.push_read(request))?,
                 }
             }
+            (_, Request::Multi {}) if self.numbers.is_some() => {
+                return Err(Refusal::err("MULTI cannot follow SEQUENCE on a connection"));
+            }
             (_, Request::Multi {}) => engine().map(|_| self.begin_transaction())?,
             (_, Request::Exec {}) => self.execute_transaction(engine()?, turn)?,
             (_, Request::Discard {}) => self.discard_transaction()?,
@@ -211,28 +232,13 @@ impl<'a> Session<'a> {
                 let name = request.command().spec().name;
                 return Err(Refusal::err(format_args!("{name} cannot be part of a transaction")));
             }
+            (_, &Request::Sequence { client, first, answered, age }) => {
+                self.numbers = Some(admit::numbers(client, first, answered, age.unwrap_or(0)));
+                self.batch.direct().status("OK");
+            }
             (Class::Admin, _) => return engine().map(|_| Some(Pause::Errand(Errand::of(request)))),
             _ => self.keep_house(request)?,
         }
         Ok(None)
     }
-}
-
-/// Turns a write into what is logged, after the checks that need a clock.
-#[inline(always)]
-fn admit<'a>(request: &Request<'a>, now: u64) -> Result<Op<'a>, Refusal> {
-    let (Request::Like { kind, target, user, at, token, .. }
-    | Request::Unlike { kind, target, user, at, token, .. }) = *request
-    else {
-        unreachable!("{:?} is not a write", request.command())
-    };
-    let at = at.map(|Time(at)| at);
-    if let Some(at) = at.filter(|&at| at > now + FUTURE_MILLIS) {
-        let cause = "is more than five minutes ahead of the server's clock";
-        return Err(Refusal::err(format_args!(
-            "AT time {at} {cause}; times are Unix milliseconds"
-        )));
-    }
-    let liked = matches!(request, Request::Like { .. });
-    Ok(Op::Vote(Vote { kind, target, user, liked, at, token }))
 }

@@ -2,44 +2,18 @@
 
 use plaudit_protocol::Kind;
 
-use super::State;
+use super::expiring::{Item, Key};
 use super::kinds::KindNumber;
 use super::likes::{Ballot, Change, MAX_TIME, Record, Status};
-use super::tokens::Tokens;
-use crate::memory::Names;
-use crate::stored::{Action, Event, Op, Stamp, Vote};
+use super::{KindType, Outcome, State, tokens};
+use crate::memory::{Lookup, Names};
+use crate::stored::{Action, Event, How, Op, Stamp, Tally, Vote};
 
 /// Operations that go through the phases together: few enough for their working set to stay cached.
 const RUN: usize = 4096;
 
-/// The result of one operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Voted { count: u32, liked: bool, changed: bool },
-    TooManyKinds,
-    TooManyNames,
-    TooManyTokens,
-}
-
-impl Outcome {
-    /// As a token remembers it.
-    fn pack(self) -> u64 {
-        match self {
-            Outcome::Voted { count, liked, changed } => {
-                u64::from(count) << 2 | u64::from(liked) << 1 | u64::from(changed)
-            }
-            _ => unreachable!("a refused write keeps no token"),
-        }
-    }
-
-    fn unpack(packed: u64) -> Self {
-        Outcome::Voted {
-            count: (packed >> 2) as u32,
-            liked: packed & 2 != 0,
-            changed: packed & 1 != 0,
-        }
-    }
-}
+/// What one `Op::Expire` frees at most: a few milliseconds' work.
+const EXPIRE_ITEMS: usize = 20_000;
 
 /// How much an operation adds, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,17 +24,26 @@ pub enum Growth {
     Data,
 }
 
-/// The positions in a run of the operations that carry tokens, with the tokens' serial numbers.
+/// What waits for a run's votes to be cast. Operations go by their positions in the run.
 #[derive(Default)]
-struct TokenUses {
-    firsts: Vec<(usize, u64)>,
-    repeats: Vec<(usize, u64)>,
+struct Run<'a> {
+    ballots: Vec<Ballot<'a>>,
+    /// With the serial numbers of their tokens.
+    new_tokens: Vec<(usize, u64)>,
+    repeated_tokens: Vec<(usize, u64)>,
+    /// With their clients and their numbers.
+    numbered: Vec<(usize, u128, u64)>,
+    /// For the coming operations, last first.
+    ahead: Vec<Option<(KindNumber, Lookup)>>,
+    /// The kind of the last vote that was admitted.
+    voted_kind: Option<(Kind<'a>, KindNumber)>,
     scratch: Vec<u8>,
 }
 
 impl State {
     /// Applies some or all of an entry's operations in order, and appends the outcome of each.
     pub fn apply(&mut self, stamp: Stamp, mut ops: &[Op<'_>], outcomes: &mut Vec<Outcome>) {
+        self.clock = self.clock_at(stamp);
         self.stamp = stamp;
         self.tokens.expire(stamp.uptime, 2 * ops.len());
         if let Some(journal) = &mut self.journal {
@@ -68,95 +51,219 @@ impl State {
         }
         while !ops.is_empty() {
             let start = outcomes.len();
-            // A run is admitted whole, so near the limit on names it is a single operation.
-            let length = if self.most_names < Names::CAPACITY - 2 * RUN as u32 { RUN } else { 1 };
-            let run = ops.split_off(..length.min(ops.len())).unwrap_or_default();
-            outcomes.resize(start + run.len(), Outcome::TooManyKinds);
-            self.apply_run(run, &mut outcomes[start..]);
+            // Votes are admitted before any is cast, so near the limit on names they go singly.
+            let most = if self.most_names < Names::CAPACITY - 2 * RUN as u32 { RUN } else { 1 };
+            outcomes.resize(start + most.min(ops.len()), Outcome::Done);
+            let applied = self.apply_run(&ops[..most.min(ops.len())], &mut outcomes[start..]);
+            outcomes.truncate(start + applied);
+            ops = &ops[applied..];
+        }
+    }
+
+    /// Moves on with the stamps' times, but never back.
+    fn clock_at(&self, stamp: Stamp) -> u64 {
+        self.clock.saturating_add(stamp.time.saturating_sub(self.stamp.time)).min(u64::MAX / 2)
+    }
+
+    /// Whether an `Op::Expire` with this stamp would free anything.
+    pub fn has_expired(&self, stamp: Stamp) -> bool {
+        self.tokens.has_expired(stamp.uptime)
+            || self.clients.has_expired(stamp.uptime)
+            || (0..self.kinds.len())
+                .any(|kind| self.kinds[kind].viewers.has_expired(self.clock_at(stamp)))
+    }
+
+    fn expire(&mut self) {
+        let mut budget = EXPIRE_ITEMS - self.tokens.expire(self.stamp.uptime, EXPIRE_ITEMS / 2);
+        budget -=
+            (0..budget / 4).take_while(|_| self.clients.forget_oldest(self.stamp.uptime)).count();
+        for kind in 0..self.kinds.len() {
+            budget -= self.kinds[kind].viewers.expire(self.clock, budget);
         }
     }
 
     /// What the operation would add to the state if it were applied now.
     pub fn growth(&self, op: &Op<'_>) -> Growth {
-        let Op::Vote(vote) = op;
-        let key = Tokens::key(vote, &mut Vec::new());
-        if key.is_some_and(|key| self.tokens.find(key, self.stamp.uptime).is_some()) {
-            return Growth::None;
-        }
-        let becomes_liked = |old: Record| {
-            Record::after_vote(Some(old), vote.liked, vote.at, 0).liked() && !old.liked()
+        let key = tokens::key(op, &mut Vec::new());
+        let data = match op {
+            _ if key.is_some_and(|key| self.find_token(key).is_some()) => return Growth::None,
+            Op::Vote(vote) => {
+                let becomes_liked = |old: Record| {
+                    Record::after_vote(Some(old), vote.liked, vote.at, 0).liked() && !old.liked()
+                };
+                let adds = self.record(vote.kind, vote.target, vote.user).is_none_or(becomes_liked);
+                if adds { Growth::Data } else { Growth::None }
+            }
+            Op::Tally(tally) => self.tally_growth(tally),
+            Op::Numbers(_) | Op::Expire => Growth::None,
         };
-        match self.record(vote.kind, vote.target, vote.user).is_none_or(becomes_liked) {
-            true => Growth::Data,
-            false if key.is_some() => Growth::Token,
-            false => Growth::None,
-        }
+        data.max(if key.is_some() { Growth::Token } else { Growth::None })
     }
 
-    fn apply_run(&mut self, ops: &[Op<'_>], outcomes: &mut [Outcome]) {
-        let mut ballots = Vec::with_capacity(ops.len());
-        let mut uses = TokenUses::default();
-        let mut last_kind = (Kind(&[]), 0);
-        for (position, Op::Vote(vote)) in ops.iter().enumerate() {
-            // Operations that share a kind's name in the entry share it in memory too.
-            if !std::ptr::eq(vote.kind.0, last_kind.0.0) || vote.token.is_some() {
-                match self.admit(vote, position, &mut uses) {
-                    Ok(Some(kind)) => last_kind = (vote.kind, kind),
-                    Ok(None) => continue,
-                    Err(refusal) => {
-                        outcomes[position] = refusal;
+    fn find_token(&self, key: Key) -> Option<u64> {
+        self.tokens.find(key, |token| token.expires > self.stamp.uptime)
+    }
+
+    /// Returns how many of the operations it applied, which is at least one.
+    fn apply_run<'a>(&mut self, ops: &'a [Op<'a>], outcomes: &mut [Outcome]) -> usize {
+        let (mut run, mut applied) = (Run::default(), ops.len());
+        for (position, op) in ops.iter().enumerate() {
+            if run.ahead.is_empty() && matches!(op, Op::Tally(_)) {
+                self.look_ahead(&ops[position..], &mut run.ahead);
+            }
+            let ahead = run.ahead.pop().flatten();
+            if self.numbering.remaining > 0 {
+                match self.clients.take(&mut self.numbering) {
+                    Ok(number) => run.numbered.push((position, self.numbering.client, number)),
+                    Err(outcome) => {
+                        outcomes[position] = outcome;
                         continue;
                     }
                 }
             }
-            ballots.push(Ballot::new(vote, last_kind.1, position as u32));
+            let outcome = match op {
+                Op::Vote(vote) => self.admit_vote(op, vote, position, &mut run),
+                Op::Tally(tally) => self.apply_tally(op, tally, ahead, position, &mut run),
+                // The replies that a resent write needs may be waiting in this very run.
+                Op::Numbers(numbers)
+                    if !run.numbered.is_empty() && self.clients.is_repeat(numbers) =>
+                {
+                    applied = position;
+                    break;
+                }
+                Op::Numbers(numbers) => {
+                    self.numbering = self.clients.begin(numbers, self.stamp.uptime);
+                    self.journal
+                        .iter_mut()
+                        .for_each(|journal| journal.clients.push(numbers.client));
+                    continue;
+                }
+                Op::Expire => {
+                    self.expire();
+                    continue;
+                }
+            };
+            let (Ok(outcome) | Err(outcome)) = outcome;
+            outcomes[position] = outcome;
         }
-        self.cast(&mut ballots, self.stamp.time.min(MAX_TIME));
-        for ballot in &ballots {
+        if !run.ballots.is_empty() {
+            self.cast(&mut run.ballots, self.stamp.time.min(MAX_TIME));
+        }
+        for ballot in &run.ballots {
             outcomes[ballot.position as usize] = self.conclude(ballot);
         }
-        for (position, serial) in uses.firsts {
-            self.tokens.set_reply(serial, outcomes[position].pack());
+        for (position, serial) in run.new_tokens {
+            self.tokens.set_words(serial, outcomes[position].pack());
         }
-        for (position, serial) in uses.repeats {
-            outcomes[position] = Outcome::unpack(self.tokens.get(serial).reply);
+        for (position, serial) in run.repeated_tokens {
+            outcomes[position] = Outcome::unpack(self.tokens.get(serial).words);
         }
+        for writes in run.numbered.chunk_by(|a, b| a.1 == b.1) {
+            let replies = writes.iter().map(|&(position, _, number)| (number, outcomes[position]));
+            self.clients.remember(writes[0].1, replies);
+        }
+        applied
     }
 
-    /// Gives the number of the vote's kind, or `None` if the vote repeats a token.
-    fn admit(
+    /// Gives the key of the operation's token if that is new. An error means not to apply it.
+    #[inline(never)]
+    fn check_token(
         &mut self,
-        vote: &Vote<'_>,
+        op: &Op<'_>,
         position: usize,
-        uses: &mut TokenUses,
-    ) -> Result<Option<KindNumber>, Outcome> {
-        let Stamp { uptime, max_tokens, .. } = self.stamp;
-        let key = Tokens::key(vote, &mut uses.scratch);
-        if let Some(serial) = key.and_then(|key| self.tokens.find(key, uptime)) {
-            uses.repeats.push((position, serial));
-            return Ok(None);
+        run: &mut Run<'_>,
+    ) -> Result<Option<Key>, Outcome> {
+        let Some(key) = tokens::key(op, &mut run.scratch) else { return Ok(None) };
+        if let Some(serial) = self.find_token(key) {
+            run.repeated_tokens.push((position, serial));
+            return Err(Outcome::Done);
         }
-        let known = self.kinds.find(vote.kind);
-        match known.map(|kind| &self.kinds[kind]) {
-            None if self.kinds.is_full() => return Err(Outcome::TooManyKinds),
-            Some(names)
-                if !(names.users.has_room_for(vote.user)
-                    && names.targets.has_room_for(vote.target)) =>
-            {
-                return Err(Outcome::TooManyNames);
-            }
-            _ => {}
-        }
-        if let Some(key) = key {
-            let serial = self.tokens.add(key, uptime, max_tokens).ok_or(Outcome::TooManyTokens)?;
-            uses.firsts.push((position, serial));
-        }
-        Ok(Some(known.unwrap_or_else(|| self.add_kind(vote.kind))))
+        let has_room = self.tokens.make_room(self.stamp.uptime, self.stamp.max_tokens);
+        if has_room { Ok(Some(key)) } else { Err(Outcome::TooManyTokens) }
     }
 
-    pub(super) fn add_kind(&mut self, kind: Kind<'_>) -> KindNumber {
+    #[inline(always)]
+    fn keep_token(&mut self, key: Option<Key>, position: usize, run: &mut Run<'_>) {
+        if let Some(key) = key {
+            let token = Item { key, expires: self.stamp.uptime + tokens::LIFETIME, words: [0; 2] };
+            run.new_tokens.push((position, self.tokens.push(token)));
+        }
+    }
+
+    /// The kind's number if it has one of `types`. A new kind is made with the first of them.
+    #[inline(always)]
+    fn kind_for(
+        &mut self,
+        kind: Kind<'_>,
+        known: Option<KindNumber>,
+        types: &[KindType],
+    ) -> Result<KindNumber, Outcome> {
+        match known {
+            Some(known) if types.contains(&self.kinds[known].kind_type) => Ok(known),
+            Some(known) => Err(Outcome::WrongType(self.kinds[known].kind_type)),
+            None if self.kinds.is_full() => Err(Outcome::TooManyKinds),
+            None => Ok(self.add_kind(kind, types[0])),
+        }
+    }
+
+    pub(super) fn add_kind(&mut self, kind: Kind<'_>, kind_type: KindType) -> KindNumber {
         self.shards.add_kind();
-        self.kinds.add(kind)
+        self.kinds.add(kind, kind_type)
+    }
+
+    /// An admitted vote's outcome is filled in once the run's votes are cast.
+    #[inline(always)]
+    fn admit_vote<'a>(
+        &mut self,
+        op: &Op<'_>,
+        vote: &'a Vote<'a>,
+        position: usize,
+        run: &mut Run<'a>,
+    ) -> Result<Outcome, Outcome> {
+        let key = if vote.token.is_some() { self.check_token(op, position, run)? } else { None };
+        let kind = match run.voted_kind {
+            // Operations that share a kind's name in the entry share it in memory too.
+            Some((name, kind)) if std::ptr::eq(name.0, vote.kind.0) => kind,
+            _ => {
+                let kind =
+                    self.kind_for(vote.kind, self.kinds.find(vote.kind), &[KindType::Likes])?;
+                let names = &self.kinds[kind];
+                if !(names.users.has_room_for(vote.user) && names.targets.has_room_for(vote.target))
+                {
+                    return Err(Outcome::TooManyNames);
+                }
+                run.ballots.reserve(if run.ballots.is_empty() { 256 } else { 0 });
+                run.voted_kind.insert((vote.kind, kind)).1
+            }
+        };
+        self.keep_token(key, position, run);
+        run.ballots.push(Ballot::new(vote, kind, position as u32));
+        Ok(Outcome::Done)
+    }
+
+    #[inline(never)]
+    fn apply_tally(
+        &mut self,
+        op: &Op<'_>,
+        tally: &Tally<'_>,
+        ahead: Option<(KindNumber, Lookup)>,
+        position: usize,
+        run: &mut Run<'_>,
+    ) -> Result<Outcome, Outcome> {
+        let key = if tally.token.is_some() { self.check_token(op, position, run)? } else { None };
+        let known = ahead.map(|(kind, _)| kind).or_else(|| self.kinds.find(tally.kind));
+        if known.is_none() && tally.how.after(0).is_none() {
+            return Err(Outcome::OutOfRange);
+        }
+        let types: &[KindType] = match tally.how {
+            How::Bump { .. } => &[KindType::Counter],
+            How::Set(_) => &[KindType::Counter, KindType::Views],
+            How::View { .. } => &[KindType::Views],
+        };
+        let kind = self.kind_for(tally.kind, known, types)?;
+        let outcome = self.tally(kind, tally, ahead.map(|(_, lookup)| lookup))?;
+        self.keep_token(key, position, run);
+        Ok(outcome)
     }
 
     /// Tells the history and any scan of the ballot's change.

@@ -1,11 +1,13 @@
-//! A fingerprint of the records: the sum of their hashes, so their order does not matter.
+//! A fingerprint of the data: the sum of its parts' hashes, so their order does not matter.
 
 use std::fmt;
 
 use siphasher::sip128::SipHasher13;
 
+use super::kinds::KindNumber;
 use super::likes::{Change, Pair};
-use super::{Journal, Record, Scan, State};
+use super::tallies::{SPARSE_COUPONS, TallyChange};
+use super::{Journal, KindType, Record, Scan, Side, State};
 use crate::stored::Put;
 
 /// Records per slice: about a tenth of a millisecond.
@@ -14,17 +16,22 @@ const SLICE: usize = 2048;
 #[derive(Debug)]
 pub struct Digest {
     sum: u128,
-    /// The first pair that is not summed yet.
+    sketches: u64,
+    /// The first pair that is not summed yet. In a kind of tallies, `user` stands for the target.
     next: Pair,
-    /// Each kind's users at the start. Later ones are known wholly from the journal.
+    /// Each kind's users, or its tallies' targets, at the start. Later ones are known wholly from the journal.
     users: Vec<u32>,
     scratch: Vec<u8>,
 }
 
 impl Digest {
     pub fn new(state: &State) -> Self {
-        let users = (0..state.kinds.len()).map(|kind| state.kinds[kind].users.len()).collect();
-        Self { sum: 0, next: Pair::default(), users, scratch: Vec::new() }
+        let side = |kind| {
+            if state.kinds[kind].kind_type == KindType::Likes { Side::User } else { Side::Target }
+        };
+        let users =
+            (0..state.kinds.len()).map(|kind| state.kinds[kind].of(side(kind)).len()).collect();
+        Self { sum: 0, sketches: 0, next: Pair::default(), users, scratch: Vec::new() }
     }
 
     /// The digest of a state that nothing is changing.
@@ -47,6 +54,28 @@ impl Digest {
         SipHasher13::new().hash(bytes).as_u128()
     }
 
+    /// Accounts for a target's value going from `old` to `new`, and its sketch's fingerprint
+    /// growing by `step`.
+    fn add_tally(
+        &mut self,
+        state: &State,
+        kind: KindNumber,
+        target: u32,
+        [old, new]: [i64; 2],
+        step: u64,
+    ) {
+        let (names, bytes) = (&state.kinds[kind], &mut self.scratch);
+        bytes.clear();
+        bytes.put_text(&names.name);
+        bytes.put_id(names.targets.name(target));
+        let hash = |value: i64| SipHasher13::new_with_keys(value as u64, 1).hash(bytes).as_u128();
+        let [old, new] = [old, new].map(|value| if value == 0 { 0 } else { hash(value) });
+        self.sum = self.sum.wrapping_add(new).wrapping_sub(old);
+        if step != 0 {
+            self.sketches = self.sketches.wrapping_add(step.wrapping_mul(hash(0) as u64 | 1));
+        }
+    }
+
     fn is_ahead(&self, pair: Pair) -> bool {
         pair >= self.next && self.users.get(usize::from(pair.kind)).is_some_and(|&n| pair.user < n)
     }
@@ -60,6 +89,11 @@ impl Scan for Digest {
                 self.sum = self.sum.wrapping_add(step);
             }
         }
+        for &TallyChange { kind, target, old, new, fingerprint_step, .. } in &journal.tallies {
+            if !self.is_ahead(Pair { kind, user: target, target: 0 }) {
+                self.add_tally(state, kind, target, [old, new], fingerprint_step);
+            }
+        }
         let mut work = 0;
         while usize::from(self.next.kind) < self.users.len() {
             let Pair { kind, user, target } = self.next;
@@ -71,6 +105,18 @@ impl Scan for Digest {
                 continue;
             }
             let (arena, part, list) = state.shards.home(kind, user);
+            if state.kinds[kind].kind_type != KindType::Likes {
+                self.add_tally(
+                    state,
+                    kind,
+                    user,
+                    [0, part.tallies.value(list)],
+                    part.tallies.fingerprint(arena, list),
+                );
+                self.next.user += 1;
+                work += 1 + part.tallies.uniques(list).min(SPARSE_COUPONS.into()) as usize / 4;
+                continue;
+            }
             let (records, next) = part.users.records(arena, list, target);
             records.iter().for_each(|(target, _)| state.kinds[kind].targets.prefetch_name(*target));
             work += 1 + records.len();
@@ -89,6 +135,6 @@ impl Scan for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.sum)
+        write!(f, "{:032x}", self.sum ^ u128::from(self.sketches))
     }
 }

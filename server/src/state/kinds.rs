@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use plaudit_protocol::Kind;
 
 use super::Side;
+use super::expiring::Expiring;
 use crate::memory::Names;
 
 /// Every kind costs some memory in every shard, and `KINDS` lists them all.
@@ -13,8 +14,29 @@ pub const MAX_KINDS: usize = 4096;
 
 pub type KindNumber = u16;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KindType {
+    #[default]
+    Likes = 0,
+    Counter = 1,
+    Views = 2,
+}
+
+impl KindType {
+    pub fn from_code(code: u8) -> Option<Self> {
+        [KindType::Likes, KindType::Counter, KindType::Views].get(usize::from(code)).copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        ["likes", "counter", "views"][self as usize]
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct KindNames {
+    pub kind_type: KindType,
+    /// Who viewed which target within the kind's window.
+    pub viewers: Expiring,
     pub name: Box<[u8]>,
     pub users: Names,
     pub targets: Names,
@@ -54,15 +76,28 @@ impl Kinds {
         self.numbers.get(kind.0).copied()
     }
 
+    /// Like `find`, quickly if the name is the very one that `last` was found by.
+    #[inline(always)]
+    pub fn find_again<'a>(
+        &self,
+        kind: Kind<'a>,
+        last: &mut Option<(Kind<'a>, KindNumber)>,
+    ) -> Option<KindNumber> {
+        if !last.is_some_and(|(name, _)| std::ptr::eq(name.0, kind.0)) {
+            *last = Some((kind, self.find(kind)?));
+        }
+        last.map(|(_, number)| number)
+    }
+
     pub fn is_full(&self) -> bool {
         self.list.len() >= MAX_KINDS
     }
 
     /// Adds a kind that is not there.
-    pub fn add(&mut self, kind: Kind<'_>) -> KindNumber {
+    pub fn add(&mut self, kind: Kind<'_>, kind_type: KindType) -> KindNumber {
         let number = self.len();
         self.numbers.insert(kind.0.into(), number);
-        self.list.push(KindNames { name: kind.0.into(), ..KindNames::default() });
+        self.list.push(KindNames { name: kind.0.into(), kind_type, ..KindNames::default() });
         number
     }
 

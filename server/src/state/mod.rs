@@ -5,32 +5,44 @@
 //! serving and recovery share it.
 
 mod apply;
+mod clients;
 mod digest;
+mod expiring;
 mod kinds;
 mod likes;
+mod outcome;
 mod read;
 mod shards;
 pub mod snapshot;
+mod tallies;
 mod tokens;
 
 use crate::stored::{EventWriter, Stamp};
-pub use apply::{Growth, Outcome};
+pub use apply::Growth;
+use clients::{Clients, Numbering};
 pub use digest::Digest;
+use expiring::Expiring;
+pub use expiring::MAX_ITEMS as MAX_TOKENS;
 use kinds::Kinds;
-pub use kinds::MAX_KINDS;
+pub use kinds::{KindType, MAX_KINDS};
 use likes::Change;
 pub use likes::Record;
+pub use outcome::Outcome;
 pub use read::{KindSummary, Page, Side};
 pub use shards::Parallelism;
 use shards::Shards;
-pub use tokens::MAX_TOKENS;
-use tokens::Tokens;
+use tallies::TallyChange;
 
 #[derive(Debug)]
 pub struct State {
     kinds: Kinds,
     shards: Shards,
-    tokens: Tokens,
+    tokens: Expiring,
+    clients: Clients,
+    /// Means something only within an entry.
+    numbering: Numbering,
+    /// Milliseconds, for view windows. It runs while the server is down, and never steps back.
+    clock: u64,
     /// About the highest number that any user or target has.
     most_names: u32,
     /// That of the latest entry.
@@ -45,6 +57,8 @@ pub struct State {
 #[derive(Debug, Default)]
 pub struct Journal {
     changes: Vec<Change>,
+    tallies: Vec<TallyChange>,
+    clients: Vec<u128>,
     ops: usize,
 }
 
@@ -73,7 +87,10 @@ impl State {
         Self {
             kinds: Kinds::default(),
             shards: Shards::new(parallelism),
-            tokens: Tokens::default(),
+            tokens: Expiring::default(),
+            clients: Clients::default(),
+            numbering: Numbering::default(),
+            clock: 0,
             most_names: 0,
             stamp: Stamp::default(),
             events: EventWriter::default(),
@@ -95,8 +112,10 @@ impl State {
         if self.shards.is_parallel(waiting) { waiting } else { 256 }
     }
 
-    pub fn remembered_tokens(&self) -> usize {
-        self.tokens.len()
+    /// How many tokens, clients and recent views are remembered.
+    pub fn remembered(&self) -> [usize; 3] {
+        let views = (0..self.kinds.len()).map(|kind| self.kinds[kind].viewers.len());
+        [self.tokens.len(), self.clients.len(), views.sum()]
     }
 }
 

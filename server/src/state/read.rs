@@ -3,7 +3,7 @@
 use plaudit_protocol::{Cursor, Id, Kind};
 
 use super::kinds::KindNumber;
-use super::{Record, State};
+use super::{KindType, Record, State};
 use crate::memory::{Lookup, Names, Row};
 
 /// Ids that are looked up together, so that their cache misses overlap.
@@ -39,8 +39,9 @@ impl<'a> Page<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct KindSummary<'a> {
     pub name: Kind<'a>,
+    pub kind_type: KindType,
     pub targets: u64,
-    pub total: u64,
+    pub total: i64,
 }
 
 /// Finds the numbers of up to [`GROUP`] ids in steps, so that their cache misses overlap.
@@ -138,6 +139,34 @@ impl State {
         }
     }
 
+    #[inline]
+    pub fn kind_type(&self, kind: Kind<'_>) -> Option<KindType> {
+        self.kinds.find(kind).map(|kind| self.kinds[kind].kind_type)
+    }
+
+    /// Calls `answer` with each counter's or total of views' value, and its unique viewers.
+    #[inline(always)]
+    pub fn tallies(&self, kind: Kind<'_>, targets: &[Id<'_>], mut answer: impl FnMut(i64, u64)) {
+        let Some(kind) = self.kinds.find(kind) else {
+            return targets.iter().for_each(|_| answer(0, 0));
+        };
+        for targets in targets.chunks(GROUP) {
+            let mut search = Search::begin(&self.kinds[kind].targets, targets);
+            self.shards.each_home(kind, search.narrow(), |part, list| {
+                part.tallies.prefetch(list);
+                part.tallies.coupons.prefetch_head(list);
+            });
+            for target in search.finish() {
+                match target.map(|target| self.shards.home(kind, target)) {
+                    Some((_, part, list)) => {
+                        answer(part.tallies.value(list), part.tallies.uniques(list))
+                    }
+                    None => answer(0, 0),
+                }
+            }
+        }
+    }
+
     /// Calls `answer` with whether each user likes the target.
     pub fn are_likers(
         &self,
@@ -220,11 +249,16 @@ impl State {
     /// The kinds, by name.
     pub fn summaries(&self) -> Vec<KindSummary<'_>> {
         let summary = |kind: KindNumber| {
-            let parts = || self.shards.iter().map(|shard| &shard.kinds[usize::from(kind)].targets);
+            let parts = || self.shards.iter().map(|shard| &shard.kinds[usize::from(kind)]);
+            let total: i128 =
+                parts().map(|part| i128::from(part.targets.total) + part.tallies.total).sum();
             KindSummary {
                 name: Kind(&self.kinds[kind].name),
-                targets: parts().map(|part| part.liked_targets).sum(),
-                total: parts().map(|part| part.total).sum(),
+                kind_type: self.kinds[kind].kind_type,
+                targets: parts()
+                    .map(|part| part.targets.liked_targets + part.tallies.nonzero)
+                    .sum(),
+                total: total.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
             }
         };
         self.kinds.by_name().map(summary).collect()

@@ -9,6 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use super::kinds::KindNumber;
 use super::likes::{Targets, Users};
+use super::tallies::Tallies;
 use crate::memory::{Arena, Relocate};
 
 /// With less work than this in a phase, waking other threads costs more than it saves.
@@ -68,6 +69,7 @@ pub struct Shard {
 pub struct KindShard {
     pub users: Users,
     pub targets: Targets,
+    pub tallies: Tallies,
 }
 
 impl Shards {
@@ -117,6 +119,12 @@ impl Shards {
         let Place { shard, list } = self.place(number);
         let (arena, part) = self.list[shard as usize].part(kind);
         (arena, part, list)
+    }
+
+    /// Counts a write to a number's shard that was made outside a phase.
+    pub fn tidy_home(&mut self, number: u32) {
+        let shard = self.place(number).shard;
+        self.list[shard as usize].tidy(1);
     }
 
     pub fn is_parallel(&self, items: usize) -> bool {
@@ -198,17 +206,18 @@ impl Shard {
     }
 
     fn relocate(&mut self, mut lists: usize) {
-        const TABLES: usize = 4;
+        const TABLES: usize = 5;
         const STEP: usize = 256;
         while let Some((table, start)) = self.sweep
             && lists >= STEP
         {
-            let Some(KindShard { users, targets }) = self.kinds.get_mut(table / TABLES) else {
+            let Some(KindShard { users, targets, tallies }) = self.kinds.get_mut(table / TABLES)
+            else {
                 self.sweep = None;
                 return self.arena.end_drain();
             };
             let ([a, b], [c, d]) = (users.tables(), targets.tables());
-            let tables: [&mut dyn Relocate; TABLES] = [a, b, c, d];
+            let tables: [&mut dyn Relocate; TABLES] = [a, b, c, d, &mut tallies.coupons];
             let next = tables[table % TABLES].relocate(&mut self.arena, start, STEP as u32);
             self.sweep = Some(next.map_or((table + 1, 0), |next| (table, next)));
             lists -= STEP;

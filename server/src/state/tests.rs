@@ -7,7 +7,7 @@ use plaudit_protocol::{Cursor, Id, Kind};
 
 use super::snapshot::{Loader, Saver};
 use super::*;
-use crate::stored::{Op, OpWriter, Vote, read_entry};
+use crate::stored::{Fields, How, Numbers, Op, OpWriter, Tally, Vote, read_entry, read_ops};
 
 fn shards(count: u32) -> Parallelism {
     Parallelism::new(NonZeroU32::new(count).unwrap(), 2).unwrap()
@@ -24,16 +24,50 @@ fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
             4 | 5 => (random.u64(..6_000), 0),
             _ => (random.u64(..time), random.u64(..2_000)),
         };
+        let token = (random.u8(..9) == 0).then_some(Id::Number(0));
+        let tally = |kind, how| {
+            Op::Tally(Tally { kind: Kind(kind), target: Id::Number(target), how, token })
+        };
+        let viewer = Id::Number(user);
+        match random.u8(..100) {
+            0..10 => {
+                return tally(
+                    b"plays",
+                    How::Bump { by: random.i64(..) >> random.u8(..64), floor: Some(0) },
+                );
+            }
+            10..25 => {
+                return tally(b"video", How::View { user: viewer, window: 3_000 * random.u64(..2) });
+            }
+            25 => return Op::Expire,
+            _ => {}
+        }
         Op::Vote(Vote {
             kind: Kind(&kinds[usize::from(random.u8(..50) == 0)]),
             target: Id::Number(target),
             user: Id::Number(user),
             liked: random.u8(..5) > 0,
             at: random.bool().then(|| random.u64(..2 * time)),
-            token: (random.u8(..9) == 0).then_some(Id::Number(0)),
+            token,
         })
     };
-    let ops: Vec<_> = (0..votes).map(|_| vote()).collect();
+    let mut ops: Vec<_> = (0..votes).map(|_| vote()).collect();
+    // Some of them are a few clients' numbered writes, many of those resent.
+    for position in (0..votes.saturating_sub(8)).step_by(40) {
+        let (client, first) =
+            (random.u128(..time as u128 / 9_000 + 1), time / 500 + random.u64(..9));
+        let must_be_known = random.u8(..9) == 0;
+        ops[position] = Op::Numbers(Numbers {
+            client,
+            first,
+            answered: first.saturating_sub(9),
+            count: 7,
+            must_be_known,
+        });
+    }
+    let mut writer = OpWriter::default();
+    ops.iter().for_each(|op| writer.push(op));
+    assert_eq!(read_ops(Fields(writer.bytes())).as_ref(), Ok(&ops));
     let stamp = Stamp { time, uptime: time * 30, max_tokens: 5_000 };
     let outcomes = states.iter_mut().map(|state| {
         let mut outcomes = Vec::new();

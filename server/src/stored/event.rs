@@ -71,7 +71,7 @@ impl EventWriter {
             self.block.put_uint(self.events - 1, 8);
             self.block.resize(BlockHeader::BYTES, 0);
         }
-        self.block.put_subject(action as u8, &mut self.last_kind, kind, [target, user]);
+        self.block.put_subject(action as u8, &mut self.last_kind, kind, target, Some(user));
         let step = time as i64 - self.last_time as i64;
         let zigzag = (step << 1 ^ step >> 63) as u64;
         let width = Fields::width_of(zigzag);

@@ -20,8 +20,15 @@ pub trait Put {
     /// An id that says its own form: a text, or a zero byte and a number.
     fn put_id(&mut self, id: Id<'_>);
     /// A tag byte with `code` in its low five bits, then the kind unless it is `last_kind` again,
-    /// the target and the user.
-    fn put_subject(&mut self, code: u8, last_kind: &mut Vec<u8>, kind: Kind<'_>, ids: [Id<'_>; 2]);
+    /// the target and any user.
+    fn put_subject(
+        &mut self,
+        code: u8,
+        last_kind: &mut Vec<u8>,
+        kind: Kind<'_>,
+        target: Id<'_>,
+        user: Option<Id<'_>>,
+    );
 }
 
 impl Put for Vec<u8> {
@@ -50,9 +57,16 @@ impl Put for Vec<u8> {
     }
 
     #[inline(always)]
-    fn put_subject(&mut self, code: u8, last_kind: &mut Vec<u8>, kind: Kind<'_>, ids: [Id<'_>; 2]) {
-        let if_text = |id, bit| if let Id::Text(_) = id { bit } else { 0 };
-        let tag = code | if_text(ids[0], TEXT_TARGET) | if_text(ids[1], TEXT_USER);
+    fn put_subject(
+        &mut self,
+        code: u8,
+        last_kind: &mut Vec<u8>,
+        kind: Kind<'_>,
+        target: Id<'_>,
+        user: Option<Id<'_>>,
+    ) {
+        let if_text = |id, bit| if let Some(Id::Text(_)) = id { bit } else { 0 };
+        let tag = code | if_text(Some(target), TEXT_TARGET) | if_text(user, TEXT_USER);
         if kind == Kind(last_kind) {
             self.push(tag);
         } else {
@@ -60,10 +74,11 @@ impl Put for Vec<u8> {
             self.put_text(kind.0);
             kind.0.clone_into(last_kind);
         }
-        for id in ids {
+        for id in [Some(target), user] {
             match id {
-                Id::Number(number) => self.put_uint(number, 8),
-                Id::Text(text) => self.put_text(text),
+                Some(Id::Number(number)) => self.put_uint(number, 8),
+                Some(Id::Text(text)) => self.put_text(text),
+                None => {}
             }
         }
     }
@@ -120,22 +135,46 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Reads a subject: its code and its ids. `kind` is the previous subject's, and becomes its own.
-    #[inline(always)]
-    pub fn subject(&mut self, kind: &mut Kind<'a>) -> Result<(u8, [Id<'a>; 2]), Malformed> {
-        let tag = self.byte()?;
-        if tag & HAS_KIND != 0 {
-            *kind = Kind(self.text()?);
-        }
-        let mut id = |text_bit| match tag & text_bit {
-            0 => self.uint(8).map(Id::Number),
-            _ => self.text().and_then(|text| text.first().map(|_| Id::Text(text)).ok_or(Malformed)),
-        };
-        Ok((tag & (HAS_KIND - 1), [id(TEXT_TARGET)?, id(TEXT_USER)?]))
+    pub fn u128(&mut self) -> Result<u128, Malformed> {
+        self.words().map(|[low, high]| u128::from(high) << 64 | u128::from(low))
     }
-}
 
-impl Fields<'_> {
+    pub fn words<const N: usize>(&mut self) -> Result<[u64; N], Malformed> {
+        let words = self.bytes(8 * N)?.as_chunks().0;
+        Ok(std::array::from_fn(|position| u64::from_le_bytes(words[position])))
+    }
+
+    /// Reads a subject after its tag, up to the user: the code, the kind and the target.
+    #[inline(always)]
+    pub fn subject(
+        &mut self,
+        tag: u8,
+        last_kind: &mut Kind<'a>,
+    ) -> Result<(u8, Kind<'a>, Id<'a>), Malformed> {
+        if tag & HAS_KIND != 0 {
+            *last_kind = Kind(self.text()?);
+        }
+        let target = self.bare_id(tag & TEXT_TARGET != 0)?;
+        if last_kind.0.is_empty() {
+            Err(Malformed)
+        } else {
+            Ok((tag & (HAS_KIND - 1), *last_kind, target))
+        }
+    }
+
+    #[inline(always)]
+    pub fn user(&mut self, tag: u8) -> Result<Id<'a>, Malformed> {
+        self.bare_id(tag & TEXT_USER != 0)
+    }
+
+    #[inline(always)]
+    fn bare_id(&mut self, is_text: bool) -> Result<Id<'a>, Malformed> {
+        if !is_text {
+            return self.uint(8).map(Id::Number);
+        }
+        Some(self.text()?).filter(|text| !text.is_empty()).map(Id::Text).ok_or(Malformed)
+    }
+
     /// Bytes needed for `value`.
     #[inline(always)]
     pub fn width_of(value: u64) -> usize {

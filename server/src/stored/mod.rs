@@ -7,4 +7,4 @@ mod op;
 
 pub use event::{Action, BlockHeader, Event, EventWriter};
 pub use fields::{Fields, Malformed, Put};
-pub use op::{Op, OpWriter, Stamp, Vote, read_entry, read_ops};
+pub use op::{How, Numbers, Op, OpWriter, Stamp, Tally, Vote, read_entry, read_ops};

@@ -5,12 +5,21 @@ use plaudit_protocol::{Id, Kind};
 use super::{Fields, Malformed, Put};
 
 /// Bytes in a stored time.
-pub(super) const TIME_BYTES: usize = 6;
+const TIME_BYTES: usize = 6;
 
-const UNLIKE: u8 = 1;
-const HAS_TIME: u8 = 1 << 1;
+/// An operation's code is one of these, plus the flags below.
+const VOTE: u8 = 0;
+const BUMP: u8 = 8;
+const VIEW: u8 = 16;
+const SET: u8 = 24;
+const NUMBERS: u8 = 28;
+const EXPIRE: u8 = 30;
+
+/// An unlike; a bump with a floor; numbers of a client that must be known.
+const VARIANT: u8 = 1;
+/// A vote's time, a bump's amount or a view's window follows.
+const HAS_NUMBER: u8 = 1 << 1;
 const HAS_TOKEN: u8 = 1 << 2;
-const VOTE_CODES: u8 = 8;
 
 /// Everything outside the state that decides what an entry's operations do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +47,10 @@ impl Stamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op<'a> {
     Vote(Vote<'a>),
+    Tally(Tally<'a>),
+    Numbers(Numbers),
+    /// Frees what has expired by the entry's stamp.
+    Expire,
 }
 
 /// A like or an unlike.
@@ -51,11 +64,65 @@ pub struct Vote<'a> {
     pub token: Option<Id<'a>>,
 }
 
+/// A write to a counter or a total of views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally<'a> {
+    pub kind: Kind<'a>,
+    pub target: Id<'a>,
+    pub how: How<'a>,
+    pub token: Option<Id<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum How<'a> {
+    Bump {
+        by: i64,
+        floor: Option<i64>,
+    },
+    Set(i64),
+    /// The window is in milliseconds, and 0 if the kind has none.
+    View {
+        user: Id<'a>,
+        window: u64,
+    },
+}
+
+impl<'a> How<'a> {
+    #[inline(always)]
+    pub fn user(self) -> Option<Id<'a>> {
+        if let How::View { user, .. } = self { Some(user) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn window(self) -> u64 {
+        if let How::View { window, .. } = self { window } else { 0 }
+    }
+}
+
+/// Says that the next `count` operations are a client's, numbered from `first`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Numbers {
+    pub client: u128,
+    pub first: u64,
+    /// The client has the replies to all lower numbers.
+    pub answered: u64,
+    pub count: u32,
+    /// The writes were first sent so long ago that the client may have been forgotten since.
+    pub must_be_known: bool,
+}
+
 /// Encoded operations. The bytes of several writers can be joined in any order.
 #[derive(Debug, Default)]
 pub struct OpWriter {
     bytes: Vec<u8>,
     last_kind: Vec<u8>,
+    /// Where the latest `Numbers` has its count.
+    count_offset: usize,
+}
+
+#[inline(always)]
+fn flag(is_set: bool, flag: u8) -> u8 {
+    if is_set { flag } else { 0 }
 }
 
 impl OpWriter {
@@ -73,18 +140,61 @@ impl OpWriter {
         self.last_kind.clear();
     }
 
+    /// Sets the count of the latest `Numbers`.
+    #[inline]
+    pub fn recount(&mut self, count: u32) {
+        self.bytes[self.count_offset..][..4].copy_from_slice(&count.to_le_bytes());
+    }
+
     #[inline(always)]
     pub fn push(&mut self, op: &Op<'_>) {
-        let Op::Vote(Vote { kind, target, user, liked, at, token }) = *op;
-        let bit = |set: bool, bit: u8| if set { bit } else { 0 };
-        let code =
-            bit(!liked, UNLIKE) | bit(at.is_some(), HAS_TIME) | bit(token.is_some(), HAS_TOKEN);
-        self.bytes.put_subject(code, &mut self.last_kind, kind, [target, user]);
-        if let Some(at) = at {
-            self.bytes.put_uint(at, TIME_BYTES);
-        }
+        let Self { bytes, last_kind, .. } = self;
+        let token = match *op {
+            Op::Vote(Vote { kind, target, user, liked, at, token }) => {
+                let code = VOTE | flag(!liked, VARIANT) | flag(at.is_some(), HAS_NUMBER);
+                bytes.put_subject(
+                    code | flag(token.is_some(), HAS_TOKEN),
+                    last_kind,
+                    kind,
+                    target,
+                    Some(user),
+                );
+                at.inspect(|&at| bytes.put_uint(at, TIME_BYTES));
+                token
+            }
+            Op::Tally(Tally { kind, target, how, token }) => {
+                let (code, numbers) = match how {
+                    How::Bump { by, floor } => (
+                        BUMP | flag(by != 1, HAS_NUMBER) | flag(floor.is_some(), VARIANT),
+                        [(by != 1).then_some(by), floor],
+                    ),
+                    How::Set(value) => (SET, [Some(value), None]),
+                    How::View { window, .. } => (VIEW | flag(window > 0, HAS_NUMBER), [None; 2]),
+                };
+                bytes.put_subject(
+                    code | flag(token.is_some(), HAS_TOKEN),
+                    last_kind,
+                    kind,
+                    target,
+                    how.user(),
+                );
+                numbers.into_iter().flatten().for_each(|number| bytes.put_uint(number as u64, 8));
+                if how.window() > 0 {
+                    bytes.put_uint(how.window(), TIME_BYTES);
+                }
+                token
+            }
+            Op::Numbers(Numbers { client, first, answered, count, must_be_known }) => {
+                bytes.push(NUMBERS | flag(must_be_known, VARIANT));
+                bytes.extend_from_slice(&client.to_le_bytes());
+                [first, answered].into_iter().for_each(|number| bytes.put_uint(number, 8));
+                self.count_offset = bytes.len();
+                return bytes.put_uint(count.into(), 4);
+            }
+            Op::Expire => return bytes.push(EXPIRE),
+        };
         if let Some(token) = token {
-            self.bytes.put_id(token);
+            bytes.put_id(token);
         }
     }
 }
@@ -95,18 +205,56 @@ pub fn read_entry(payload: &[u8]) -> Result<(Stamp, Vec<Op<'_>>), Malformed> {
 }
 
 pub fn read_ops(mut fields: Fields<'_>) -> Result<Vec<Op<'_>>, Malformed> {
-    /// A tag and two numeric ids.
-    const TYPICAL_BYTES: usize = 17;
-    let mut ops = Vec::with_capacity(fields.0.len() / TYPICAL_BYTES);
-    let mut kind = Kind(&[]);
-    while !fields.is_empty() {
-        let (code, [target, user]) = fields.subject(&mut kind)?;
-        if code >= VOTE_CODES || kind.0.is_empty() {
-            return Err(Malformed);
+    /// A tag and a numeric id.
+    const LEAST_TYPICAL_BYTES: usize = 9;
+    let mut ops = Vec::with_capacity(fields.0.len() / LEAST_TYPICAL_BYTES);
+    let mut last_kind = Kind(&[]);
+    while let Ok(tag) = fields.byte() {
+        let has = |flag: u8| tag & flag != 0;
+        if tag & !VARIANT == NUMBERS {
+            let (client, [first, answered]) = (fields.u128()?, fields.words()?);
+            ops.push(Op::Numbers(Numbers {
+                client,
+                first,
+                answered,
+                count: fields.u32()?,
+                must_be_known: has(VARIANT),
+            }));
+            continue;
+        } else if tag == EXPIRE {
+            ops.push(Op::Expire);
+            continue;
         }
-        let at = if code & HAS_TIME == 0 { None } else { Some(fields.uint(TIME_BYTES)?) };
-        let token = if code & HAS_TOKEN == 0 { None } else { Some(fields.id()?) };
-        ops.push(Op::Vote(Vote { kind, target, user, liked: code & UNLIKE == 0, at, token }));
+        let (code, kind, target) = fields.subject(tag, &mut last_kind)?;
+        let number = |fields: &mut Fields<'_>, flag, width| {
+            has(flag).then(|| fields.uint(width)).transpose()
+        };
+        let token = |fields: &mut _| has(HAS_TOKEN).then(|| Fields::id(fields)).transpose();
+        let how = match code {
+            VOTE..BUMP => {
+                let (user, at) = (fields.user(tag)?, number(&mut fields, HAS_NUMBER, TIME_BYTES)?);
+                ops.push(Op::Vote(Vote {
+                    kind,
+                    target,
+                    user,
+                    liked: !has(VARIANT),
+                    at,
+                    token: token(&mut fields)?,
+                }));
+                continue;
+            }
+            BUMP..VIEW => How::Bump {
+                by: number(&mut fields, HAS_NUMBER, 8)?.unwrap_or(1) as i64,
+                floor: number(&mut fields, VARIANT, 8)?.map(|floor| floor as i64),
+            },
+            VIEW..SET => How::View {
+                user: fields.user(tag)?,
+                window: number(&mut fields, HAS_NUMBER, TIME_BYTES)?.unwrap_or(0),
+            },
+            SET => How::Set(fields.uint(8)? as i64),
+            _ => return Err(Malformed),
+        };
+        ops.push(Op::Tally(Tally { kind, target, how, token: token(&mut fields)? }));
     }
     Ok(ops)
 }

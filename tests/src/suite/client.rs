@@ -1,6 +1,12 @@
 //! The bundled client.
 
-use plaudit_client::{Client, Code, Error, OwnedId, PageOptions, VoteOptions};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use plaudit_client::{
+    BumpBuffer, CacheOptions, Client, Code, Error, Options, OwnedId, PageOptions, Tls, VoteOptions,
+    blocking,
+};
 
 use crate::harness::Server;
 
@@ -56,4 +62,107 @@ async fn concurrent_callers_share_syncs_and_each_get_their_own_reply() {
     }
     tasks.join_all().await;
     assert!(server.info("log_index") < server.info("events_total") / 4);
+}
+
+async fn cached(server: &Server, ttl: Duration) -> Client {
+    let mut options = Options::default();
+    options.cache = Some(CacheOptions { ttl, max_age: 1_000 * ttl, ..CacheOptions::default() });
+    Client::connect_with(&server.address, options).await.unwrap()
+}
+
+/// Tells how many commands the server has had since the last time, not counting the asking.
+fn commands(server: &Server) -> impl FnMut() -> u64 {
+    let mut seen = server.info("total_commands_processed");
+    move || {
+        let before = std::mem::replace(&mut seen, server.info("total_commands_processed"));
+        seen - before - 1
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ten_thousand_callers_missing_one_count_cause_one_request() {
+    let server = Server::start("");
+    server.ask("BUMP plays 1 BY 7");
+    let (client, mut commands) =
+        (cached(&server, Duration::from_secs(600)).await, commands(&server));
+    let mut callers = tokio::task::JoinSet::new();
+    for client in std::iter::repeat_n(client.clone(), 10_000) {
+        callers.spawn(async move { client.cached_counts("plays", [1]).await.unwrap() });
+    }
+    assert!(callers.join_all().await.iter().all(|counts| *counts == [7]));
+    assert_eq!(commands(), 1);
+    // A page's misses go in one request, and zeros are kept too.
+    for requests in [1, 0] {
+        assert_eq!(client.cached_counts("plays", [2, 1, 3, 2]).await.unwrap(), [0, 7, 0, 0]);
+        assert_eq!(commands(), requests);
+    }
+}
+
+#[tokio::test]
+async fn the_cache_shows_own_writes_even_past_a_fetch_in_flight() {
+    let server = Server::start("");
+    let client = cached(&server, Duration::from_secs(600)).await;
+    let mut in_flight = Box::pin(client.cached_counts("post", [1]));
+    assert!((&mut in_flight).now_or_never().is_none());
+    let like = client.like("post", "1", "ann");
+    assert_eq!(in_flight.await.unwrap(), [0]);
+    like.await.unwrap();
+    assert_eq!(client.cached_counts("post", [1]).await.unwrap(), [1]);
+    server.ask("UNLIKE post 1 ann");
+    assert_eq!(client.cached_counts("post", [1]).await.unwrap(), [1]);
+    assert!(!client.feed("post", "ann", [1]).await.unwrap()[0].liked);
+}
+
+#[tokio::test]
+async fn an_old_count_is_served_while_one_caller_refreshes_it() {
+    let server = Server::start("");
+    let client = cached(&server, Duration::from_millis(50)).await;
+    assert_eq!(client.cached_counts("plays", [1]).await.unwrap(), [0]);
+    server.ask("BUMP plays 1");
+    tokio::time::sleep(Duration::from_millis(60)).await;
+    let (refresher, other) = tokio::join!(biased; client.cached_counts("plays", [1]), client.cached_counts("plays", [1]));
+    assert_eq!((refresher.unwrap(), other.unwrap()), (vec![1], vec![0]));
+}
+
+#[tokio::test]
+async fn the_buffer_merges_bumps_and_reports_failures() {
+    let server = Server::start("");
+    let client = Client::connect(&server.address).await.unwrap();
+    let buffer = BumpBuffer::new(&client, Duration::from_millis(20));
+    buffer.bump("plays", "early", 1);
+    while client.counts("plays", ["early"]).await.unwrap() != [1] {}
+
+    let (buffer, mut commands) = (BumpBuffer::new(&client, Duration::MAX), commands(&server));
+    (0..9_000).for_each(|bump| buffer.bump("plays", bump % 3, 2));
+    buffer.flush().await.unwrap();
+    // The bumps, and the command that numbers them.
+    assert_eq!(commands(), 3 + 1);
+    buffer.bump("plays", 0, i64::MAX);
+    buffer.bump("plays", 0, 1);
+    assert!(
+        matches!(buffer.close().await, Err(Error::Refused(refusal)) if refusal.code == Code::Range)
+    );
+    assert_eq!(server.ask("COUNTS plays 0 1 2").to_string(), "[6001, 6000, 6000]");
+}
+
+#[test]
+fn the_blocking_client_signs_in_over_tls_and_streams_lists() {
+    let (server, mut options) = (crate::access::with_tls(), Options::default());
+    options.tls =
+        Some(Tls::trusting(&std::fs::read(server.home().join("cert.pem")).unwrap()).unwrap());
+    let refused = blocking::Client::connect_with(&server.address, options.clone());
+    assert!(matches!(refused, Err(Error::Refused(refusal)) if refusal.code == Code::NoAuth));
+    options.password = Some("secret".into());
+    let client = blocking::Client::connect_with(&server.address, options).unwrap();
+    let likes = (0..1_200).map(|user| {
+        client.vote("post", 1, user, true, VoteOptions { at: Some(user), ..Default::default() })
+    });
+    client.wait(futures_util::future::try_join_all(likes)).unwrap();
+    let likers = client.each(client.all_likers("post", 1)).map(|liker| liker.unwrap().id);
+    assert!(likers.eq((0..1_200).rev().map(OwnedId::Number)));
+    assert_eq!(client.wait(client.view("video", 1, "ann")).unwrap().uniques, 1);
+
+    let oversized = client.wait(client.like("post", &"x".repeat(2 << 20), "ann"));
+    assert!(matches!(oversized, Err(Error::NotSent(_))));
+    assert_eq!(client.wait(client.uniques("video", [1, 2])).unwrap(), [1, 0]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use plaudit_client::{Call, Client, FeedItem, Page, PageOptions, Vote, VoteOptions};
+use plaudit_client::{Call, Client, FeedItem, Page, PageOptions, Views, Vote, VoteOptions};
 
 use super::workload::{Action, Workload};
 use super::{Arguments, Driver};
@@ -17,11 +17,13 @@ enum Pending {
     Vote(Call<Vote>),
     Feed(Call<Vec<FeedItem>>),
     Page(Call<Page>),
+    Bump(Call<i64>),
+    View(Call<Views>),
 }
 
 impl Driver for Connection {
     async fn connect(arguments: &Arguments) -> anyhow::Result<Self> {
-        let client = arguments.remote.connect().await?;
+        let client = arguments.remote.connect_with(arguments.remote.options()?).await?;
         Ok(Self { client, kind: arguments.shape.kind.clone(), calls: Vec::new() })
     }
 
@@ -36,6 +38,8 @@ impl Driver for Connection {
                 let options = VoteOptions { at, ..VoteOptions::default() };
                 Pending::Vote(client.vote(kind, target, user, liked, options))
             }
+            Action::Bump(target) => Pending::Bump(client.bump(kind, target, 1)),
+            Action::View { target, user } => Pending::View(client.view(kind, target, user)),
             Action::Feed { user, targets } => Pending::Feed(client.feed(kind, user, targets)),
             Action::UserLikes(user) => {
                 Pending::Page(client.user_likes(kind, user, PageOptions::default()))
@@ -50,6 +54,8 @@ impl Driver for Connection {
                 Pending::Vote(call) => _ = call.await?,
                 Pending::Feed(call) => _ = call.await?,
                 Pending::Page(call) => _ = call.await?,
+                Pending::Bump(call) => _ = call.await?,
+                Pending::View(call) => _ = call.await?,
             }
         }
         Ok(started.elapsed())

@@ -80,6 +80,7 @@ impl Commands {
     pub fn push(&mut self, layout: Layout, name: &str, action: &Action<'_>) -> anyhow::Result<()> {
         const LIKERS: u8 = b't';
         const COUNT: u8 = b'c';
+        const VIEWERS: u8 = b'v';
         const LIKED: u8 = b'u';
         match (layout, action) {
             (Layout::Plaudit, &Action::Vote { target, user, liked, at }) => {
@@ -95,6 +96,18 @@ impl Commands {
             }
             (Layout::Plaudit, &Action::Likers(target)) => {
                 _ = self.start(&["LIKERS", name], 1).id(target)
+            }
+            (Layout::Plaudit, &Action::Bump(target)) => {
+                _ = self.start(&["BUMP", name], 1).id(target)
+            }
+            (Layout::Plaudit, &Action::View { target, user }) => {
+                _ = self.start(&["VIEW", name], 2).id(target).id(user)
+            }
+            (_, &Action::Bump(target)) => _ = self.start(&["INCR"], 1).key(COUNT, target),
+            (_, &Action::View { target, user }) => {
+                self.start(&["INCR"], 1).key(COUNT, target);
+                self.start(&["PFADD"], 2).key(VIEWERS, target).id(user);
+                self.start(&["PFCOUNT"], 1).key(VIEWERS, target);
             }
             (Layout::Sets, &Action::Vote { target, user, liked, .. }) => {
                 self.start(&[if liked { "SADD" } else { "SREM" }], 2).key(LIKERS, target).id(user);

@@ -50,6 +50,11 @@ enum Work {
     Collector,
     /// Feeds of 20 targets
     Feed,
+    /// Bumps of counters
+    Bump,
+    /// Every bump is of a new counter
+    Counters,
+    View,
     /// First pages of users' lists
     Userlikes,
     /// First pages of targets' lists
@@ -81,6 +86,8 @@ enum Times {
 pub enum Action<'a> {
     Vote { target: Id<'a>, user: Id<'a>, liked: bool, at: Option<u64> },
     Feed { user: Id<'a>, targets: [Id<'a>; FEED_ITEMS] },
+    Bump(Id<'a>),
+    View { target: Id<'a>, user: Id<'a> },
     UserLikes(Id<'a>),
     Likers(Id<'a>),
 }
@@ -148,6 +155,14 @@ impl Workload {
         let fresh = shape.seed << 40 | serial;
         let mut pair = match shape.work {
             Work::Userlikes => return Action::UserLikes(id(USER | users.draw(random))),
+            Work::Bump => return Action::Bump(id(targets.draw(random))),
+            Work::Counters => return Action::Bump(id(fresh)),
+            Work::View => {
+                return Action::View {
+                    target: id(targets.draw(random)),
+                    user: id(USER | users.draw(random)),
+                };
+            }
             Work::Likers => return Action::Likers(id(targets.draw(random))),
             Work::Like if shape.reads == 0.0 || random.f64() >= shape.reads => {
                 (targets.draw(random), users.draw(random))

@@ -1,13 +1,12 @@
 use std::io::{BufWriter, Write};
 
-use plaudit_protocol::Id;
 use plaudit_wal::{Entry, SegmentDir, scan};
 use serde_json::json;
 
 use super::show_time;
 use crate::machine::millis_of;
 use crate::store::Store;
-use crate::stored::{Op, Vote};
+use crate::stored::{How, Op, Tally, Vote};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -101,7 +100,7 @@ fn list_entries(store: &Store, arguments: &Arguments, out: &mut impl Write) -> a
     let last = survey.tail.as_ref().map_or(0, |tail| tail.last.index);
     scan::read(&store.wal, from..=last, |entry| {
         let (index, (stamp, ops)) = (entry.id.index, store.decode(entry)?.unwrap_or_default());
-        for words in ops.iter().map(words) {
+        for words in ops.iter().filter_map(words) {
             if arguments.json {
                 writeln!(
                     out,
@@ -119,15 +118,45 @@ fn list_entries(store: &Store, arguments: &Arguments, out: &mut impl Write) -> a
     Ok(survey.sound().map(drop)?)
 }
 
-/// The command that an operation came from.
-fn words(op: &Op<'_>) -> Vec<String> {
-    let Op::Vote(Vote { kind, target, user, liked, at, token }) = *op;
-    let command = if liked { "LIKE" } else { "UNLIKE" };
-    let mut words = vec![command.into(), kind.to_string(), target.to_string(), user.to_string()];
-    for (word, value) in [("AT", at.map(Id::Number)), ("ID", token)] {
-        words.extend(value.into_iter().flat_map(|value| [word.into(), value.to_string()]));
+/// The command that an operation came from, if it came from one.
+fn words(op: &Op<'_>) -> Option<Vec<String>> {
+    fn text(value: Option<impl ToString>) -> Option<String> {
+        value.map(|value| value.to_string())
     }
-    words
+    let (command, kind, target, third, options, token) = match *op {
+        Op::Vote(Vote { kind, target, user, liked, at, token }) => (
+            if liked { "LIKE" } else { "UNLIKE" },
+            kind,
+            target,
+            text(Some(user)),
+            vec![("AT", text(at))],
+            token,
+        ),
+        Op::Tally(Tally { kind, target, how, token }) => match how {
+            How::Bump { by, floor } => (
+                "BUMP",
+                kind,
+                target,
+                None,
+                vec![("BY", text(Some(by))), ("MIN", text(floor))],
+                token,
+            ),
+            How::Set(value) => ("SETCOUNT", kind, target, text(Some(value)), Vec::new(), token),
+            How::View { user, .. } => ("VIEW", kind, target, text(Some(user)), Vec::new(), token),
+        },
+        Op::Numbers(_) | Op::Expire => return None,
+    };
+    let options = options
+        .into_iter()
+        .chain([("ID", text(token))])
+        .filter_map(|(word, value)| Some([word.into(), value?]));
+    Some(
+        [command.into(), kind.to_string(), target.to_string()]
+            .into_iter()
+            .chain(third)
+            .chain(options.flatten())
+            .collect(),
+    )
 }
 
 /// As `plaudit cli` reads it back. Ids hold no control characters.

@@ -1,11 +1,13 @@
 use plaudit_protocol::Kind;
 
-use super::{read_change, read_rows, section};
+use super::{DENSE, read_change, read_rows, section};
 use crate::memory::Row;
+use crate::state::clients::Client;
+use crate::state::expiring::Item;
 use crate::state::kinds::KindNumber;
 use crate::state::likes::{Change, MAX_TIME};
-use crate::state::tokens::Token;
-use crate::state::{Parallelism, Side, State};
+use crate::state::tallies::{Coupon, Dense};
+use crate::state::{KindType, Parallelism, Side, State};
 use crate::stored::{Fields, Malformed, Stamp};
 
 /// Names hashed ahead of being added, so that their cache misses overlap.
@@ -55,13 +57,27 @@ impl Loader {
             section::TARGET_NAMES => self.load_names(Side::Target, fields)?,
             section::TOKENS => {
                 while !fields.is_empty() {
-                    self.state.tokens.push(Token::read(fields)?);
+                    self.state.tokens.push(Item::read(fields)?);
                 }
             }
-            section::CHANGES => self.changes.push(fields.0.to_vec()),
+            section::VIEWERS => {
+                let kind = self.kind(fields)?;
+                while !fields.is_empty() {
+                    self.state.kinds[kind].viewers.push(Item::read(fields)?);
+                }
+            }
+            section::CLIENTS => {
+                while !fields.is_empty() {
+                    let (id, client) = Client::read(fields)?;
+                    self.state.clients.insert(id, client);
+                }
+            }
+            section::TALLIES => self.load_tallies(fields)?,
+            section::CHANGES | section::TALLY_CHANGES => self.changes.push(chunk.to_vec()),
             section::TOTALS => {
                 self.state.stamp = Stamp::read(fields)?;
                 self.state.events.events = fields.uint(8)?;
+                self.state.clock = fields.uint(8)?;
                 let totals = self.sizes.iter().map(|_| fields.uint(8));
                 self.totals = Some(totals.collect::<Result<_, _>>()?);
             }
@@ -71,24 +87,62 @@ impl Loader {
     }
 
     /// Redoes the changes, and checks the result against the totals that were saved with it.
-    pub fn finish(self) -> Result<State, Malformed> {
-        let Self { mut state, changes, totals, .. } = self;
-        for chunk in changes {
-            let fields = &mut Fields(&chunk);
+    pub fn finish(mut self) -> Result<State, Malformed> {
+        for chunk in std::mem::take(&mut self.changes) {
+            let redo =
+                if chunk[0] == section::CHANGES { Self::redo_change } else { Self::redo_tally };
+            let fields = &mut Fields(&chunk[1..]);
             while !fields.is_empty() {
-                let Change { pair, old, new } = read_change(fields)?;
-                require(pair.kind < state.kinds.len())?;
-                let names = &state.kinds[pair.kind];
-                require(pair.user < names.users.len() && pair.target < names.targets.len())?;
-                // The copied lists may hold any of the rows of either record.
-                for (old, new) in [(old, None), (new, None), (None, new)] {
-                    state.shards.change(&Change { pair, old, new });
-                }
+                redo(&mut self, fields)?;
             }
         }
-        let found = state.summaries().iter().map(|summary| summary.total).collect();
-        require(totals == Some(found))?;
-        Ok(state)
+        let found = self.state.summaries().iter().map(|summary| summary.total as u64).collect();
+        require(self.totals == Some(found))?;
+        Ok(self.state)
+    }
+
+    fn redo_change(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let (Change { pair, old, new }, state) = (read_change(fields)?, &mut self.state);
+        require(pair.kind < state.kinds.len())?;
+        let names = &state.kinds[pair.kind];
+        require(pair.user < names.users.len() && pair.target < names.targets.len())?;
+        // The copied lists may hold any of the rows of either record.
+        for (old, new) in [(old, None), (new, None), (None, new)] {
+            state.shards.change(&Change { pair, old, new });
+        }
+        Ok(())
+    }
+
+    fn redo_tally(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let (kind, target) = (self.kind(fields)?, fields.u32()?);
+        require(target < self.state.kinds[kind].targets.len())?;
+        let (arena, part, list) = self.state.shards.home_mut(kind, target);
+        part.tallies.set(list, fields.uint(8)? as i64);
+        if let coupon @ 1.. = fields.u32()? {
+            part.tallies.add(arena, list, Coupon(coupon));
+        }
+        Ok(())
+    }
+
+    fn load_tallies(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let kind = self.kind(fields)?;
+        while !fields.is_empty() {
+            let target = fields.u32()?;
+            require(target < self.sizes[usize::from(kind)][1])?;
+            let (arena, part, list) = self.state.shards.home_mut(kind, target);
+            part.tallies.set(list, fields.uint(8)? as i64);
+            match fields.uint(2)? {
+                DENSE => part.tallies.set_dense(
+                    arena,
+                    list,
+                    Dense::from_bytes(fields.bytes(Dense::BYTES)?),
+                ),
+                coupons => (0..coupons).try_for_each(|_| {
+                    fields.u32().map(|coupon| _ = part.tallies.add(arena, list, Coupon(coupon)))
+                })?,
+            }
+        }
+        Ok(())
     }
 
     fn kind(&self, fields: &mut Fields<'_>) -> Result<KindNumber, Malformed> {
@@ -99,11 +153,12 @@ impl Loader {
 
     fn load_kinds(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
         while !fields.is_empty() {
-            let (name, sizes) = (Kind(fields.text()?), [fields.u32()?, fields.u32()?]);
+            let (name, kind_type) = (Kind(fields.text()?), KindType::from_code(fields.byte()?));
+            let sizes = [fields.u32()?, fields.u32()?];
             require(!self.state.kinds.is_full() && self.state.kinds.find(name).is_none())?;
             let names = u64::from(sizes[0]) + u64::from(sizes[1]);
             self.most_names = self.most_names.checked_sub(names).ok_or(Malformed)?;
-            let kind = self.state.add_kind(name);
+            let kind = self.state.add_kind(name, kind_type.ok_or(Malformed)?);
             self.state.kinds[kind].users.reserve(sizes[0]);
             self.state.kinds[kind].targets.reserve(sizes[1]);
             self.sizes.push(sizes);

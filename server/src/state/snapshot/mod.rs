@@ -27,9 +27,15 @@ mod section {
     pub const TOKENS: u8 = 7;
     pub const CHANGES: u8 = 8;
     pub const TOTALS: u8 = 9;
+    pub const TALLIES: u8 = 10;
+    pub const TALLY_CHANGES: u8 = 11;
+    pub const VIEWERS: u8 = 12;
+    pub const CLIENTS: u8 = 13;
 }
 
 const VALUE_BYTES: usize = VALUE_BITS as usize / 8;
+/// In place of a sketch's number of coupons.
+const DENSE: u64 = 0xFFFF;
 const NO_RECORD: u8 = 0xFF;
 
 /// Writes some of one list's rows, in fields just wide enough for them.

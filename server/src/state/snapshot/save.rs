@@ -1,11 +1,19 @@
-use super::{put_change, put_rows, section};
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use super::{DENSE, put_change, put_rows, section};
 use crate::memory::Row;
+use crate::state::expiring::Expiring;
 use crate::state::kinds::KindNumber;
-use crate::state::{Journal, Scan, Side, State};
+use crate::state::tallies::TallyChange;
+use crate::state::{Journal, KindType, Scan, Side, State};
 use crate::stored::Put;
 
 /// Rows per slice: about a tenth of a millisecond.
 const SLICE: usize = 16_384;
+
+/// About what a row takes.
+const ROW_BYTES: usize = 6;
 
 /// What reaching a list or copying a name costs, in rows.
 const ITEM_COST: usize = 4;
@@ -26,6 +34,11 @@ pub struct Saver {
     /// For each kind written so far, how many user names and target names are.
     names: Vec<[u32; 2]>,
     next_token: u64,
+    /// For each kind written so far, the next of its recent views.
+    next_viewers: Vec<u64>,
+    /// Where the copying of clients has come to, and those that changed since it began.
+    copied_clients: Bound<u128>,
+    changed_clients: BTreeSet<u128>,
     rows: Vec<Row>,
 }
 
@@ -51,17 +64,33 @@ impl Saver {
     pub fn new(state: &State) -> Self {
         let tables = (0..state.kinds.len()).rev().flat_map(|kind| {
             let (users, targets) = (state.kinds[kind].users.len(), state.kinds[kind].targets.len());
-            [(section::LIKERS, targets), (section::USER_NOTES, users), (section::USER_LIKES, users)]
-                .map(|(section, end)| Table {
-                    section,
-                    kind,
-                    lists: 0..end,
-                    bucket: 0,
-                    from: Row::default(),
-                })
+            let sections = match state.kinds[kind].kind_type {
+                KindType::Likes => vec![
+                    (section::LIKERS, targets),
+                    (section::USER_NOTES, users),
+                    (section::USER_LIKES, users),
+                ],
+                KindType::Counter | KindType::Views => vec![(section::TALLIES, targets)],
+            };
+            sections.into_iter().map(move |(section, end)| Table {
+                section,
+                kind,
+                lists: 0..end,
+                bucket: 0,
+                from: Row::default(),
+            })
         });
         let tables = tables.collect();
-        Self { chunks: Vec::new(), tables, names: Vec::new(), next_token: 0, rows: Vec::new() }
+        Self {
+            chunks: Vec::new(),
+            tables,
+            names: Vec::new(),
+            next_token: 0,
+            next_viewers: Vec::new(),
+            copied_clients: Bound::Unbounded,
+            changed_clients: BTreeSet::new(),
+            rows: Vec::new(),
+        }
     }
 
     /// Adds the last chunk.
@@ -69,8 +98,9 @@ impl Saver {
         let mut out = chunk(section::TOTALS, None);
         state.stamp.put(&mut out);
         out.put_uint(state.events.events, 8);
+        out.put_uint(state.clock, 8);
         for summary in state.summaries() {
-            out.put_uint(summary.total, 8);
+            out.put_uint(summary.total as u64, 8);
         }
         self.chunks.push(out);
     }
@@ -81,6 +111,8 @@ impl Saver {
             for kind in self.names.len() as KindNumber..state.kinds.len() {
                 let names = &state.kinds[kind];
                 out.put_text(&names.name);
+                out.push(names.kind_type as u8);
+                self.next_viewers.push(0);
                 out.put_uint(names.users.len().into(), 4);
                 out.put_uint(names.targets.len().into(), 4);
                 self.names.push([0, 0]);
@@ -97,9 +129,14 @@ impl Saver {
             while !table.lists.is_empty() && *budget > 0 {
                 let list = table.lists.start;
                 self.rows.clear();
-                table.next_rows(state, &mut self.rows);
-                put_rows(&mut out, list, &self.rows);
-                *budget = budget.saturating_sub(ITEM_COST + self.rows.len());
+                let before = out.len();
+                if table.section == section::TALLIES {
+                    table.put_tally(state, &mut self.rows, &mut out);
+                } else {
+                    table.next_rows(state, &mut self.rows);
+                    put_rows(&mut out, list, &self.rows);
+                }
+                *budget = budget.saturating_sub(ITEM_COST + (out.len() - before) / ROW_BYTES);
             }
             self.chunks.push(out);
             self.tables.pop_if(|table| table.lists.is_empty());
@@ -126,16 +163,41 @@ impl Saver {
         }
     }
 
-    fn save_tokens(&mut self, state: &State, budget: &mut usize) {
-        let serials = state.tokens.serials();
-        let start = serials.start.max(self.next_token);
-        self.next_token = serials.end.min(start + budget.div_ceil(ITEM_COST) as u64);
-        if start < self.next_token {
-            let mut out = chunk(section::TOKENS, None);
-            (start..self.next_token).for_each(|serial| state.tokens.get(serial).put(&mut out));
-            *budget = budget.saturating_sub((self.next_token - start) as usize * ITEM_COST);
-            self.chunks.push(out);
+    fn save_expiring(&mut self, state: &State, budget: &mut usize) {
+        let mut save = |items: &Expiring, next: &mut u64, section, kind| {
+            let start = items.serials().start.max(*next);
+            *next = items.serials().end.min(start + budget.div_ceil(ITEM_COST) as u64);
+            if start < *next {
+                let mut out = chunk(section, kind);
+                (start..*next).for_each(|serial| items.get(serial).put(&mut out));
+                *budget = budget.saturating_sub((*next - start) as usize * ITEM_COST);
+                self.chunks.push(out);
+            }
+        };
+        save(&state.tokens, &mut self.next_token, section::TOKENS, None);
+        for (kind, next) in (0..).zip(&mut self.next_viewers) {
+            save(&state.kinds[kind].viewers, next, section::VIEWERS, Some(kind));
         }
+    }
+
+    /// A client may be written more than once, and the last counts.
+    fn save_clients(&mut self, state: &State, budget: &mut usize) {
+        let mut out = chunk(section::CLIENTS, None);
+        for (&id, client) in state.clients.after(self.copied_clients) {
+            if out.len() / ROW_BYTES >= *budget {
+                *budget = 0;
+                break;
+            }
+            client.put(id, &mut out);
+            self.copied_clients = Bound::Excluded(id);
+            self.changed_clients.remove(&id);
+        }
+        if *budget > 0 {
+            for id in std::mem::take(&mut self.changed_clients) {
+                state.clients.get(id).inspect(|client| client.put(id, &mut out));
+            }
+        }
+        self.chunks.extend(Some(out).filter(|out| out.len() > 1));
     }
 }
 
@@ -147,19 +209,46 @@ impl Scan for Saver {
             changes.iter().for_each(|change| put_change(&mut out, change));
             self.chunks.push(out);
         }
+        for changes in journal.tallies.chunks(SLICE) {
+            let mut out = chunk(section::TALLY_CHANGES, None);
+            for &TallyChange { kind, target, new: value, coupon, .. } in changes {
+                let coupon = coupon.map_or(0, |coupon| coupon.0);
+                for (field, width) in
+                    [(kind.into(), 2), (target.into(), 4), (value as u64, 8), (coupon.into(), 4)]
+                {
+                    out.put_uint(field, width);
+                }
+            }
+            self.chunks.push(out);
+        }
+        self.changed_clients.extend(&journal.clients);
         // The copy always gains on the writes.
         let mut budget =
             SLICE + if self.tables.is_empty() { MOST_COST_OF_OP } else { ITEM_COST } * journal.ops;
         self.save_lists(state, &mut budget);
         if budget > 0 {
             self.save_names(state, &mut budget);
-            self.save_tokens(state, &mut budget);
+            self.save_expiring(state, &mut budget);
+            self.save_clients(state, &mut budget);
         }
         budget > 0
     }
 }
 
 impl Table {
+    /// Writes the current target's value and whole sketch, and moves on.
+    fn put_tally(&mut self, state: &State, rows: &mut Vec<Row>, out: &mut Vec<u8>) {
+        let (arena, part, list) = state.shards.home(self.kind, self.lists.start);
+        out.put_uint(self.lists.start.into(), 4);
+        out.put_uint(part.tallies.value(list) as u64, 8);
+        part.tallies.coupons.all(arena, list, rows);
+        let dense = part.tallies.dense(list);
+        out.put_uint(dense.map_or(rows.len() as u64, |_| DENSE), 2);
+        rows.iter().for_each(|coupon| out.put_uint(coupon.id.into(), 4));
+        dense.inspect(|dense| out.extend_from_slice(dense.bytes()));
+        self.lists.start += 1;
+    }
+
     /// Gives the next stretch of the current list, and moves on.
     fn next_rows(&mut self, state: &State, rows: &mut Vec<Row>) {
         let (kind, number) = (self.kind, self.lists.start);

@@ -1,10 +1,12 @@
 mod connection;
+mod proxy;
 mod server;
 
 use std::time::{Duration, Instant, SystemTime};
 
 pub use connection::{Connection, DIALECTS};
 use plaudit_protocol::Value;
+pub use proxy::Proxy;
 pub use server::Server;
 
 pub fn now() -> i64 {

@@ -32,6 +32,16 @@ fn likes() {
 }
 
 #[test]
+fn counters_and_views() {
+    check(include_str!("counters.txt"));
+}
+
+#[test]
+fn numbered_writes() {
+    check(include_str!("numbered_writes.txt"));
+}
+
+#[test]
 fn bad_arguments() {
     let long = "x".repeat(256);
     let transcript =

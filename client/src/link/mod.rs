@@ -1,0 +1,224 @@
+//! The task that keeps a connection and moves the queue's bytes over it.
+
+mod queue;
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes, BytesMut};
+use parking_lot::Mutex;
+use plaudit_protocol::{Request, binary};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
+
+use crate::{Cause, Error, Options, Result, Transport, reply};
+use queue::Queue;
+
+const READ_BYTES: usize = 64 << 10;
+
+/// The pause before reconnecting doubles between these, and a random part of it is taken.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(5), Duration::from_secs(1)];
+
+/// Deadlines are looked at this many times within a timeout.
+const TICKS: u32 = 24;
+
+/// A connection that owes a reply is given up after this many ticks without a byte, which leaves
+/// its calls time for another.
+const SILENT_TICKS: u32 = TICKS / 3;
+
+/// Dropping it closes the connection, once the calls already made are answered.
+#[derive(Debug)]
+pub(crate) struct Link(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    address: String,
+    options: Options,
+    queue: Mutex<Queue>,
+    wake_sender: Notify,
+    has_heard: AtomicBool,
+    is_dropped: AtomicBool,
+}
+
+impl Link {
+    pub async fn open(address: &str, options: Options) -> Result<Self> {
+        let mut name = [0; 16];
+        getrandom::fill(&mut name).map_err(not_sent)?;
+        let name = options.reconnect.then(|| format!("{:x}", u128::from_le_bytes(name)));
+        let shared = Arc::new(Shared {
+            address: address.into(),
+            options,
+            queue: Mutex::new(Queue::new(name)),
+            wake_sender: Notify::new(),
+            has_heard: AtomicBool::new(false),
+            is_dropped: AtomicBool::new(false),
+        });
+        let (stream, link) = (shared.connect(shared.options.timeout).await?, Self(shared.clone()));
+        tokio::spawn(async move {
+            tokio::select! {
+                () = shared.stay_connected(stream) => {}
+                () = shared.watch_deadlines() => {}
+            }
+        });
+        Ok(link)
+    }
+
+    #[inline]
+    pub fn submit(&self, request: &Request<'_>) -> oneshot::Receiver<Result<Bytes>> {
+        let (caller, reply) = oneshot::channel();
+        let mut queue = self.0.queue.lock();
+        if !queue.has_unsent() {
+            self.0.wake_sender.notify_one();
+        }
+        queue.push(request, caller, Instant::now());
+        reply
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.0.is_dropped.store(true, Relaxed);
+        self.0.wake_sender.notify_one();
+    }
+}
+
+fn not_sent(cause: impl ToString) -> Error {
+    Error::NotSent(Cause::new(cause))
+}
+
+impl Shared {
+    fn tick(&self) -> Duration {
+        (self.options.timeout / TICKS).max(Duration::from_millis(1))
+    }
+
+    /// Gives a connection that is signed in to a server with its data loaded.
+    async fn connect(&self, patience: Duration) -> Result<Box<dyn Transport>> {
+        let Options { user, password, reconnect, .. } = &self.options;
+        let user = user.as_deref().unwrap_or("default").as_bytes();
+        let auth = password
+            .as_ref()
+            .map(|password| Request::Auth { first: user, second: Some(password.as_bytes()) });
+        let requests: Vec<_> =
+            auth.into_iter().chain(reconnect.then_some(Request::Ping { message: None })).collect();
+        let handshake = async {
+            let (mut stream, mut out) =
+                (self.options.dial(&self.address).await?, binary::GREETING.to_vec());
+            requests.iter().for_each(|request| binary::put_request(&mut out, request));
+            stream.write_all(&out).await?;
+            stream.flush().await?;
+            let mut greeting = [0; binary::GREETING.len()];
+            stream.read_exact(&mut greeting).await?;
+            if binary::read_greeting(&greeting).is_err() {
+                return Err(io::Error::other("the server is full, wants TLS or is not Plaudit"));
+            }
+            for _ in &requests {
+                let mut body = vec![0; READ_BYTES.min(stream.read_u32_le().await? as usize)];
+                stream.read_exact(&mut body).await?;
+                if let Err(error) = reply::read::<()>(&body) {
+                    return Ok(Err(error));
+                }
+            }
+            Ok(Ok(stream))
+        };
+        let outcome =
+            timeout(patience, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        outcome.map_err(|error| not_sent(format_args!("cannot connect: {error}")))?
+    }
+
+    async fn stay_connected(&self, stream: Box<dyn Transport>) {
+        let (mut connection, mut pause) = (Ok(stream), BACKOFF[0]);
+        loop {
+            let cause = match connection {
+                Ok(stream) => {
+                    self.queue.lock().trouble = None;
+                    self.wake_sender.notify_one();
+                    let (reader, writer) = tokio::io::split(stream);
+                    let ended = tokio::select! {
+                        ended = self.receive(reader, &mut pause) => ended,
+                        ended = self.send(writer) => ended,
+                        () = self.silence() => Err(io::Error::new(ErrorKind::TimedOut, "the server went silent")),
+                    };
+                    let Err(error) = ended else { return };
+                    Cause::new(format_args!("connection lost: {error}"))
+                }
+                Err(Error::NotSent(cause)) => cause,
+                Err(refusal) => Cause::new(refusal),
+            };
+            self.queue.lock().disconnected(cause);
+            if self.queue.lock().is_closed || self.is_finished() {
+                return;
+            }
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = BACKOFF[1].min(2 * pause);
+            connection = self.connect(self.tick() * SILENT_TICKS).await;
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.is_dropped.load(Relaxed) && self.queue.lock().is_empty()
+    }
+
+    async fn watch_deadlines(&self) {
+        loop {
+            sleep(self.tick()).await;
+            self.queue.lock().time_out(self.options.timeout, Instant::now());
+        }
+    }
+
+    /// Completes if the server owes a reply and has stopped sending.
+    async fn silence(&self) {
+        let mut ticks = 0;
+        while ticks < SILENT_TICKS || !self.options.reconnect {
+            sleep(self.tick()).await;
+            let is_silent =
+                !self.has_heard.swap(false, Relaxed) && self.queue.lock().expects_reply();
+            ticks = if is_silent { ticks + 1 } else { 0 };
+        }
+    }
+
+    async fn send(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        while !self.is_finished() {
+            self.wake_sender.notified().await;
+            self.queue.lock().take_unsent(&mut bytes, Instant::now());
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+            bytes.clear();
+            bytes.shrink_to(16 * READ_BYTES);
+        }
+        writer.shutdown().await
+    }
+
+    /// Resets `pause` once the connection has proved to work.
+    async fn receive(
+        &self,
+        mut reader: impl AsyncRead + Unpin,
+        pause: &mut Duration,
+    ) -> io::Result<()> {
+        let mut input = BytesMut::new();
+        loop {
+            if input.capacity() - input.len() < READ_BYTES / 4 {
+                input.reserve(READ_BYTES);
+            }
+            if reader.read_buf(&mut input).await? == 0 {
+                return Err(io::Error::other("the server closed it"));
+            }
+            self.has_heard.store(true, Relaxed);
+            *pause = BACKOFF[0];
+            let mut queue = self.queue.lock();
+            while let Some(length) = binary::body(&input).map(<[u8]>::len) {
+                input.advance(binary::PREFIX_BYTES);
+                queue
+                    .answer(input.split_to(length).freeze())
+                    .map_err(|cause| io::Error::other(cause.to_string()))?;
+            }
+            // Replies make room for more writes, and the last lets a dropped client finish.
+            if queue.has_unsent() || self.is_dropped.load(Relaxed) {
+                self.wake_sender.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What `BUMP`, `SETCOUNT` and `VIEW` do.
+
+use super::Coupon;
+use crate::memory::Lookup;
+use crate::state::expiring::{Item, MAX_ITEMS};
+use crate::state::kinds::KindNumber;
+use crate::state::{Growth, Outcome, State};
+use crate::stored::{How, Op, Tally};
+
+/// Operations whose targets are looked up together.
+const GROUP: usize = 128;
+
+/// A target's value before and after a write, and what the write did to its sketch.
+#[derive(Clone, Copy, Debug)]
+pub struct TallyChange {
+    pub kind: KindNumber,
+    pub target: u32,
+    pub old: i64,
+    pub new: i64,
+    pub fingerprint_step: u64,
+    pub coupon: Option<Coupon>,
+}
+
+impl How<'_> {
+    /// The value that follows `old`, if it is in range.
+    #[inline(always)]
+    pub(in crate::state) fn after(self, old: i64) -> Option<i64> {
+        match self {
+            How::Bump { by, floor } => {
+                old.checked_add(by).filter(|&new| floor.is_none_or(|floor| new >= floor))
+            }
+            How::Set(value) => Some(value),
+            How::View { .. } => old.checked_add(1),
+        }
+    }
+}
+
+impl State {
+    /// Looks up the targets of the first few operations that are tallies of kinds that exist.
+    pub(in crate::state) fn look_ahead(
+        &self,
+        ops: &[Op<'_>],
+        found: &mut Vec<Option<(KindNumber, Lookup)>>,
+    ) {
+        let mut last_kind = None;
+        found.clear();
+        found.extend(ops.iter().take(GROUP).map(|op| {
+            let Op::Tally(tally) = op else { return None };
+            let kind = self.kinds.find_again(tally.kind, &mut last_kind)?;
+            Some((kind, self.kinds[kind].targets.begin(tally.target)))
+        }));
+        let names = |kind: KindNumber| &self.kinds[kind].targets;
+        found.iter().flatten().for_each(|&(kind, lookup)| names(kind).prefetch_slot(lookup));
+        found.iter_mut().flatten().for_each(|(kind, lookup)| names(*kind).narrow(lookup));
+        for &(kind, lookup) in found.iter().flatten() {
+            let (_, part, list) = self.shards.home(kind, lookup.likely());
+            names(kind).prefetch_name(lookup.likely());
+            part.tallies.prefetch(list);
+            part.tallies.coupons.prefetch_head(list);
+        }
+        for (op, &(kind, lookup)) in
+            ops.iter().zip(&*found).filter_map(|(op, found)| Some((op, found.as_ref()?)))
+        {
+            if let Op::Tally(Tally { target, how, .. }) = op {
+                names(kind).approach(lookup, *target);
+                if let How::View { .. } = how {
+                    let (arena, part, list) = self.shards.home(kind, lookup.likely());
+                    part.tallies.coupons.prefetch_start(arena, list);
+                }
+            }
+        }
+        found.reverse();
+    }
+
+    /// Applies a tally to a kind of the right type. A refusal stores nothing, not even the name.
+    #[inline(always)]
+    pub(in crate::state) fn tally(
+        &mut self,
+        kind: KindNumber,
+        tally: &Tally<'_>,
+        ahead: Option<Lookup>,
+    ) -> Result<Outcome, Outcome> {
+        let names = &self.kinds[kind].targets;
+        let mut lookup = ahead.unwrap_or_else(|| names.begin(tally.target));
+        names.conclude(&mut lookup, tally.target);
+        let (old, uniques) = lookup.number.map_or((0, 0), |target| {
+            let (_, part, list) = self.shards.home(kind, target);
+            (part.tallies.value(list), part.tallies.uniques(list))
+        });
+        let viewer = tally.how.user().map(Coupon::hash);
+        let window = tally.how.window();
+        if let (Some(target), Some(viewer), 1..) = (lookup.number, viewer, window)
+            && self.viewed_lately(kind, target, viewer, window)
+        {
+            return Ok(Outcome::Viewed { views: old, uniques });
+        }
+        let value = tally.how.after(old).ok_or(Outcome::OutOfRange)?;
+        let names = &mut self.kinds[kind];
+        if (lookup.number.is_none() && names.targets.is_full())
+            || (window > 0 && !names.viewers.make_room(self.clock, MAX_ITEMS))
+        {
+            return Err(Outcome::TooManyNames);
+        }
+        let target = lookup.number.unwrap_or_else(|| names.targets.add(lookup, tally.target));
+        if let (Some(viewer), 1..) = (viewer, window) {
+            names.viewers.expire(self.clock, 2);
+            names.viewers.push(Item {
+                key: [target.into(), viewer],
+                expires: self.clock + window,
+                words: [self.clock, 0],
+            });
+        }
+
+        let (arena, part, list) = self.shards.home_mut(kind, target);
+        let (tallies, coupon) = (&mut part.tallies, viewer.map(Coupon::of));
+        tallies.set(list, value);
+        let fingerprint_step = coupon.map_or(0, |coupon| tallies.add(arena, list, coupon));
+        if let Some(journal) = &mut self.journal {
+            journal.tallies.push(TallyChange {
+                kind,
+                target,
+                old,
+                new: value,
+                fingerprint_step,
+                coupon,
+            });
+        }
+        Ok(match tally.how {
+            How::Bump { .. } => Outcome::Value(value),
+            How::Set(_) => Outcome::Done,
+            How::View { .. } => {
+                let uniques = tallies.uniques(list);
+                self.shards.tidy_home(target);
+                Outcome::Viewed { views: value, uniques }
+            }
+        })
+    }
+
+    fn viewed_lately(&self, kind: KindNumber, target: u32, viewer: u64, window: u64) -> bool {
+        // The window may have been shortened since the last view.
+        let is_within = |item: &Item| {
+            item.expires > self.clock && self.clock.saturating_sub(item.words[0]) < window
+        };
+        self.kinds[kind].viewers.find([target.into(), viewer], is_within).is_some()
+    }
+
+    pub(in crate::state) fn tally_growth(&self, tally: &Tally<'_>) -> Growth {
+        let Some(kind) = self.kinds.find(tally.kind) else { return Growth::Data };
+        let Some(target) = self.kinds[kind].targets.find(tally.target) else { return Growth::Data };
+        let (arena, part, list) = self.shards.home(kind, target);
+        let adds_nothing = match (tally.how.user().map(Coupon::hash), tally.how.window()) {
+            (None, _) => true,
+            (Some(viewer), 0) => part.tallies.has_room_for(arena, list, Coupon::of(viewer)),
+            (Some(viewer), window) => self.viewed_lately(kind, target, viewer, window),
+        };
+        if adds_nothing { Growth::None } else { Growth::Data }
+    }
+}
