@@ -23,7 +23,7 @@ use crate::{Cause, Error, Items, ListItem, Options, Result};
 pub struct Client {
     client: crate::Client,
     runtime: Handle,
-    /// Dropping this ends the thread.
+    /// Dropping this lets the thread end.
     _running: Arc<oneshot::Sender<()>>,
 }
 
@@ -38,7 +38,16 @@ impl Client {
         let client = runtime.block_on(crate::Client::connect_with(address, options))?;
         let (handle, (running, dropped)) = (runtime.handle().clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name("plaudit-client".into());
-        thread.spawn(move || runtime.block_on(dropped)).map_err(failed)?;
+        let work = move || {
+            runtime.block_on(async {
+                _ = dropped.await;
+                // The connection's task ends once its calls are answered and no handle is left.
+                while Handle::current().metrics().num_alive_tasks() > 0 {
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                }
+            })
+        };
+        thread.spawn(work).map_err(failed)?;
         Ok(Self { client, runtime: handle, _running: running.into() })
     }
 

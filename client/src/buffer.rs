@@ -1,9 +1,10 @@
 //! Merges bumps of the same counter.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{FutureExt, Shared};
 use parking_lot::Mutex;
 use plaudit_protocol::Id;
 
@@ -17,86 +18,104 @@ const MAX_COUNTERS: usize = 10_000;
 /// If the process dies, the bumps of the last `window` and any still unanswered are lost. End with
 /// [`close`](Self::close): dropping the buffer sends what it holds, but does not wait.
 #[derive(Debug)]
-pub struct BumpBuffer(Arc<Shared>);
+pub struct BumpBuffer(Arc<Mutex<Held>>);
+
+/// A kind and a target.
+type Counter = (String, OwnedId);
 
 #[derive(Debug)]
-struct Shared {
-    client: Client,
-    held: Mutex<Held>,
-    /// The first failure that nobody has been told of. Locked while replies are awaited.
-    failure: tokio::sync::Mutex<Option<Error>>,
-}
-
-#[derive(Debug, Default)]
 struct Held {
-    sums: HashMap<(String, OwnedId), i64>,
-    sent: Vec<Call<i64>>,
+    client: Client,
+    sums: HashMap<Counter, i64>,
+    sent: VecDeque<(Counter, i64, Shared<Call<i64>>)>,
+    /// The first failure that nobody has been told of.
+    failure: Option<Error>,
 }
 
 impl Held {
-    fn send(&mut self, client: &Client) {
-        self.sent
-            .extend(self.sums.drain().map(|((kind, target), by)| client.bump(&kind, &target, by)));
+    fn add(&mut self, counter: Counter, by: i64) {
+        let sum = self.sums.get(&counter).map_or(Some(by), |sum| sum.checked_add(by));
+        if sum.is_none() {
+            self.send();
+        }
+        self.sums.insert(counter, sum.unwrap_or(by));
+    }
+
+    fn send(&mut self) {
+        for (counter, by) in self.sums.drain() {
+            let call = self.client.bump(&counter.0, &counter.1, by).shared();
+            self.sent.push_back((counter, by, call));
+        }
+    }
+
+    /// Takes the replies that have come. With `again`, a bump that never left is held again.
+    fn reap(&mut self, again: bool) {
+        let reply = |(.., call): &(_, _, Shared<Call<i64>>)| {
+            tokio::task::coop::unconstrained(call.clone()).now_or_never()
+        };
+        while let Some(reply) = self.sent.front().and_then(reply) {
+            match (self.sent.pop_front(), reply) {
+                (Some((counter, by, _)), Err(Error::NotSent(_))) if again => self.add(counter, by),
+                (_, Err(error)) => _ = self.failure.get_or_insert(error),
+                (_, Ok(_)) => {}
+            }
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.send();
     }
 }
 
 impl BumpBuffer {
     /// Must be called within a runtime.
     pub fn new(client: &Client, window: Duration) -> Self {
-        let shared = Arc::new(Shared {
+        let held = Held {
             client: client.clone(),
-            held: Mutex::default(),
-            failure: Default::default(),
-        });
-        let weak = Arc::downgrade(&shared);
+            sums: HashMap::new(),
+            sent: VecDeque::new(),
+            failure: None,
+        };
+        let held = Arc::new(Mutex::new(held));
+        let weak = Arc::downgrade(&held);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(window).await;
-                let Some(shared) = weak.upgrade() else { break };
-                drop(shared.flush().await);
+                let Some(held) = weak.upgrade() else { break };
+                held.lock().reap(true);
+                held.lock().send();
             }
         });
-        Self(shared)
+        Self(held)
     }
 
     pub fn bump<'a>(&self, kind: &str, target: impl Into<Id<'a>>, by: i64) {
-        let (key, mut held) = ((kind.to_owned(), target.into().into()), self.0.held.lock());
-        let sum = held.sums.get(&key).map_or(Some(by), |sum| sum.checked_add(by));
-        if sum.is_none() {
-            held.send(&self.0.client);
-        }
-        held.sums.insert(key, sum.unwrap_or(by));
+        let mut held = self.0.lock();
+        held.add((kind.to_owned(), target.into().into()), by);
         if held.sums.len() >= MAX_COUNTERS {
-            held.send(&self.0.client);
+            held.reap(true);
+            held.send();
         }
     }
 
     /// Sends what is held and waits for all replies. Gives the first failure since the last flush.
+    /// Bumps that cannot be sent by then are given up.
     pub async fn flush(&self) -> Result<()> {
-        self.0.flush().await.take().map_or(Ok(()), Err)
+        let calls: Vec<_> = {
+            let mut held = self.0.lock();
+            held.reap(true);
+            held.send();
+            held.sent.iter().map(|(.., call)| call.clone()).collect()
+        };
+        let failure = futures_util::future::join_all(calls).await.into_iter().find_map(Result::err);
+        let mut held = self.0.lock();
+        held.reap(false);
+        held.failure.take().or(failure).map_or(Ok(()), Err)
     }
 
     pub async fn close(self) -> Result<()> {
         self.flush().await
-    }
-}
-
-impl Shared {
-    async fn flush(&self) -> tokio::sync::MutexGuard<'_, Option<Error>> {
-        self.held.lock().send(&self.client);
-        let mut failure = self.failure.lock().await;
-        let sent = std::mem::take(&mut self.held.lock().sent);
-        for call in sent {
-            if let Err(error) = call.await {
-                failure.get_or_insert(error);
-            }
-        }
-        failure
-    }
-}
-
-impl Drop for BumpBuffer {
-    fn drop(&mut self) {
-        self.0.held.lock().send(&self.0.client);
     }
 }

@@ -112,7 +112,8 @@ impl Cache {
         let source = |&target| {
             let entry = entries
                 .get_or_insert_mut(key(kind, target), || Entry { known: None, coming: None });
-            if let Some((fetch, position, asked)) = entry.coming.take() {
+            let is_recent = |(.., asked): &(_, _, Instant)| now - *asked < max_age.max(ttl);
+            if let Some((fetch, position, asked)) = entry.coming.take().filter(is_recent) {
                 match fetch.clone().now_or_never() {
                     Some(fetched) => {
                         entry.known = fetched

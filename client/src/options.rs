@@ -13,6 +13,8 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::CacheOptions;
 
+const KEEPALIVE: Duration = Duration::from_secs(5);
+
 /// Start from [`Options::default`] and set what differs.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -22,7 +24,7 @@ pub struct Options {
     pub password: Option<String>,
     pub tls: Option<Tls>,
     /// How long a call may take, reconnecting included: 10 seconds. Digests, snapshots and
-    /// backups have no limit.
+    /// backups have no limit, and later calls wait for them, so give those a client of their own.
     pub timeout: Duration,
     /// Whether to reconnect and resend what is unanswered, each write taking effect once: yes.
     pub reconnect: bool,
@@ -94,6 +96,9 @@ impl Options {
     pub async fn dial(&self, address: &str) -> io::Result<Box<dyn Transport>> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
+        // Calls without a timeout rely on this to learn that the server's machine has vanished.
+        let probes = socket2::TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+        socket2::SockRef::from(&stream).set_tcp_keepalive(&probes)?;
         let Some(Tls(config)) = &self.tls else { return Ok(Box::new(stream)) };
         let host =
             address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));

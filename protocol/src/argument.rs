@@ -153,6 +153,13 @@ impl<'a> Scalar<'a> for Id<'a> {
     }
 }
 
+impl Kind<'_> {
+    /// Whether a server would take this name.
+    pub fn is_valid(self) -> bool {
+        Kind::parse(Atom::Bytes(self.0)).is_ok()
+    }
+}
+
 impl Id<'_> {
     /// Whether a server would take this id.
     pub fn is_valid(self) -> bool {

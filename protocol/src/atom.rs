@@ -54,7 +54,8 @@ pub(crate) fn parse_digits(digits: &[u8]) -> Option<u64> {
             [value(first) << (8 * (24 - digits.len())), value(rest.last_chunk()?), value(low)];
         let over_nine =
             |part: u64| (part | part.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080;
-        let [high, middle, low] = parts.map(eight_digits);
+        let [high, middle, low] =
+            [eight_digits(parts[0]), eight_digits(parts[1]), eight_digits(parts[2])];
         let are_digits = over_nine(parts[0]) | over_nine(parts[1]) | over_nine(parts[2]) == 0;
         return are_digits.then(|| high * 10u64.pow(16) + middle * 10u64.pow(8) + low);
     }

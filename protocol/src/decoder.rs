@@ -61,13 +61,18 @@ impl Decoder {
                 (resp::read_request(words), length)
             }
         };
-        let refused = |refusal| {
-            let command = match self.encoding {
-                Some(Encoding::Binary) => Command::from_opcode(input[binary::PREFIX_BYTES]),
-                _ => Command::from_name(self.parser.words(input).next().unwrap_or_default()),
-            };
-            Decoded::Refused(refusal, command.ok())
-        };
-        Ok(Some((request.map_or_else(refused, Decoded::Request), length)))
+        match request {
+            Ok(request) => Ok(Some((Decoded::Request(request), length))),
+            Err(refusal) => Ok(Some((Decoded::Refused(refusal, self.command_of(input)), length))),
+        }
+    }
+
+    /// The command of the frame that was just decoded.
+    #[cold]
+    fn command_of(&self, input: &[u8]) -> Option<Command> {
+        match self.encoding {
+            Some(Encoding::Binary) => Command::from_opcode(input[binary::PREFIX_BYTES]).ok(),
+            _ => Command::from_name(self.parser.words(input).next()?).ok(),
+        }
     }
 }

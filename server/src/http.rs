@@ -19,7 +19,7 @@ use crate::net::{Service, listener, metrics};
 const CONNECTIONS: u64 = 16;
 
 /// Short, and one request a connection, so that a stalled client cannot hold a place for long.
-const REQUEST_TIME: Duration = Duration::from_secs(2);
+const REQUEST_TIME: Duration = Duration::from_secs(1);
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -36,7 +36,7 @@ pub async fn serve(service: Arc<Service>, listener: TcpListener, stop: Cancellat
             stop.run_until_cancelled(tokio::time::timeout(CONNECTION_TIME, connection)).await;
         }
     };
-    listener::accept(listener, CONNECTIONS, &stop, serve, drop).await;
+    listener::accept(listener, CONNECTIONS, &stop, serve, None).await;
 }
 
 async fn answer<B>(

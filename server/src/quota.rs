@@ -14,6 +14,7 @@ pub struct Quota {
     /// What slow clients make the server hold is apart from the limit, so it costs no one a write.
     pub unsent_replies: Pool,
     pub queued_transactions: Pool,
+    pub unfinished_requests: Pool,
     resident: AtomicU64,
     /// Resident, less the pools.
     counted: AtomicU64,
@@ -22,11 +23,12 @@ pub struct Quota {
 
 impl Quota {
     pub fn new(limit: u64) -> Self {
-        let pool = || Pool { limit: (limit / 20).clamp(4 << 20, 1 << 30), used: AtomicU64::new(0) };
+        let pool = || Pool { limit: (limit / 32).clamp(4 << 20, 1 << 30), used: AtomicU64::new(0) };
         Self {
             limit,
             unsent_replies: pool(),
             queued_transactions: pool(),
+            unfinished_requests: pool(),
             resident: AtomicU64::new(0),
             counted: AtomicU64::new(0),
             bytes_until_measure: AtomicI64::new(0),
@@ -54,7 +56,9 @@ impl Quota {
     /// Returns the resident bytes. If the system will not say, the last figure stands.
     pub fn measure(&self) -> u64 {
         if let Some(resident) = resident_bytes() {
-            let pooled = self.unsent_replies.used() + self.queued_transactions.used();
+            let pooled = self.unsent_replies.used()
+                + self.queued_transactions.used()
+                + self.unfinished_requests.used();
             self.resident.store(resident, Relaxed);
             self.counted.store(resident.saturating_sub(pooled), Relaxed);
         }

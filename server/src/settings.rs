@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
+use plaudit_protocol::Kind;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::access::{DEFAULT_USER, Role, Secret, User, Users};
@@ -96,7 +97,7 @@ pub struct Options {
     users: Users,
     #[arg(skip)]
     #[serde(default)]
-    kinds: BTreeMap<String, KindOptions>,
+    kinds: BTreeMap<KindName, KindOptions>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -139,9 +140,12 @@ impl Options {
         toml::from_str(&text).map_err(|error: toml::de::Error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            let message = match error.message().split_once(", expected struct User") {
-                Some(_) => "a user must be a table with a password and a role",
-                None => error.message(),
+            let message = match (
+                error.message().starts_with("invalid type"),
+                error.message().rsplit_once(", expected "),
+            ) {
+                (true, Some((_, expected))) => format!("invalid type, expected {expected}"),
+                _ => error.message().into(),
             };
             anyhow!("{}, line {line}: {message}", path.display())
         })
@@ -189,7 +193,7 @@ impl Options {
                 .kinds
                 .into_iter()
                 .map(|(kind, options)| {
-                    (kind.into(), options.view_window.min(LONGEST_WINDOW).as_millis() as u64)
+                    (kind.0.into(), options.view_window.min(LONGEST_WINDOW).as_millis() as u64)
                 })
                 .collect(),
             log_format: given!(log_format).unwrap_or_default(),
@@ -230,6 +234,18 @@ impl FromStr for HttpAddress {
     }
 }
 
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct KindName(String);
+
+impl FromStr for KindName {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        ensure!(Kind::from(text).is_valid(), "no kind can be named {text:?}");
+        Ok(Self(text.into()))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct MemorySize(u64);
 
@@ -267,4 +283,11 @@ macro_rules! deserialize_as_flag {
     )+};
 }
 
-deserialize_as_flag!(Address, HttpAddress, MemorySize, Count<MAX_SHARDS>, Count<MAX_TOKENS>);
+deserialize_as_flag!(
+    KindName,
+    Address,
+    HttpAddress,
+    MemorySize,
+    Count<MAX_SHARDS>,
+    Count<MAX_TOKENS>
+);

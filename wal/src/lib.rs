@@ -14,6 +14,7 @@ mod segment;
 mod snapshot;
 
 pub use disk::Disk;
+pub use disk::rebrand;
 pub use error::{Error, Result};
 pub use format::{Entry, EntryType, Identity, LogId};
 pub use log::{Log, LogOptions};

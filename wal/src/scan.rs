@@ -142,16 +142,16 @@ fn read_segment(segment: &Segment, before: Option<LogId>, until: u64) -> (Tail, 
 }
 
 /// The highest index that any whole frame header in the log vouches for or carries, even past
-/// damage: how far the log once reached, as far as can still be told.
-pub fn furthest_index(segments: &SegmentDir) -> Result<u64> {
-    let Some(&first) = segments.list()?.last() else { return Ok(0) };
-    let before = first.saturating_sub(1);
-    let Ok(segment) = segments.map(first) else { return Ok(before) };
+/// damage: how far the log once reached, if that can still be told.
+pub fn furthest_index(segments: &SegmentDir) -> Option<u64> {
+    let first = *segments.list().ok()?.last()?;
+    let (before, segment) = (first.saturating_sub(1), segments.map(first).ok()?);
     let reach = |frame: Frame| match frame.frame_type {
         FrameType::Entry(_) => frame.id.index,
         FrameType::Synced | FrameType::End => frame.synced,
     };
-    Ok(segment.headers_from(FileHeader::BYTES, first).map(reach).fold(before, u64::max))
+    let furthest = segment.headers_from(FileHeader::BYTES, first).map(reach).fold(before, u64::max);
+    Some(furthest).filter(|_| segment.end_mark().is_none())
 }
 
 /// Calls `visit` with each entry in `indexes`, all of which must be in the log.

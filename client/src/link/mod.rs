@@ -5,7 +5,7 @@ mod queue;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
@@ -25,9 +25,9 @@ const BACKOFF: [Duration; 2] = [Duration::from_millis(5), Duration::from_secs(1)
 /// Deadlines are looked at this many times within a timeout.
 const TICKS: u32 = 24;
 
-/// A connection that owes a reply is given up after this many ticks without a byte, which leaves
-/// its calls time for another.
-const SILENT_TICKS: u32 = TICKS / 3;
+/// A connection that owes a reply is given up after a third of the timeout without a byte, which
+/// leaves its calls time for another, but never sooner than this. Each time in a row, that doubles.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the connection, once the calls already made are answered.
 #[derive(Debug)]
@@ -57,7 +57,9 @@ impl Link {
             is_dropped: AtomicBool::new(false),
         });
         let (stream, link) = (shared.connect(shared.options.timeout).await?, Self(shared.clone()));
+        let shared = Driver(shared);
         tokio::spawn(async move {
+            let Driver(shared) = &shared;
             tokio::select! {
                 () = shared.stay_connected(stream) => {}
                 () = shared.watch_deadlines() => {}
@@ -82,6 +84,19 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.0.is_dropped.store(true, Relaxed);
         self.0.wake_sender.notify_one();
+    }
+}
+
+/// However the task ends, its runtime's end included, no call is left waiting for it.
+struct Driver(Arc<Shared>);
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        let cause =
+            queue.trouble.take().unwrap_or_else(|| Cause::new("the client's runtime has stopped"));
+        queue.is_closed = true;
+        queue.disconnected(cause);
     }
 }
 
@@ -130,6 +145,8 @@ impl Shared {
 
     async fn stay_connected(&self, stream: Box<dyn Transport>) {
         let (mut connection, mut pause) = (Ok(stream), BACKOFF[0]);
+        let usual_patience = LEAST_PATIENCE.max(self.options.timeout / 3);
+        let mut patience = usual_patience;
         loop {
             let cause = match connection {
                 Ok(stream) => {
@@ -139,9 +156,11 @@ impl Shared {
                     let ended = tokio::select! {
                         ended = self.receive(reader, &mut pause) => ended,
                         ended = self.send(writer) => ended,
-                        () = self.silence() => Err(io::Error::new(ErrorKind::TimedOut, "the server went silent")),
+                        () = self.silence(patience) => Err(io::Error::new(ErrorKind::TimedOut, "the server went silent")),
                     };
                     let Err(error) = ended else { return };
+                    let was_silent = error.kind() == ErrorKind::TimedOut && pause > BACKOFF[0];
+                    patience = if was_silent { patience.saturating_mul(2) } else { usual_patience };
                     Cause::new(format_args!("connection lost: {error}"))
                 }
                 Err(Error::NotSent(cause)) => cause,
@@ -153,7 +172,11 @@ impl Shared {
             }
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = BACKOFF[1].min(2 * pause);
-            connection = self.connect(self.tick() * SILENT_TICKS).await;
+            let started = Instant::now();
+            connection = self.connect(patience).await;
+            if started.elapsed() >= patience {
+                patience = patience.saturating_mul(2).min(self.options.timeout.max(LEAST_PATIENCE));
+            }
         }
     }
 
@@ -169,13 +192,13 @@ impl Shared {
     }
 
     /// Completes if the server owes a reply and has stopped sending.
-    async fn silence(&self) {
-        let mut ticks = 0;
-        while ticks < SILENT_TICKS || !self.options.reconnect {
+    async fn silence(&self, patience: Duration) {
+        let mut silent_for = Duration::ZERO;
+        while silent_for < patience || !self.options.reconnect {
             sleep(self.tick()).await;
             let is_silent =
                 !self.has_heard.swap(false, Relaxed) && self.queue.lock().expects_reply();
-            ticks = if is_silent { ticks + 1 } else { 0 };
+            silent_for = if is_silent { silent_for + self.tick() } else { Duration::ZERO };
         }
     }
 
@@ -183,7 +206,7 @@ impl Shared {
         let mut bytes = Vec::new();
         while !self.is_finished() {
             self.wake_sender.notified().await;
-            self.queue.lock().take_unsent(&mut bytes, Instant::now());
+            self.queue.lock().take_unsent(&mut bytes, Instant::now(), SystemTime::now());
             writer.write_all(&bytes).await?;
             writer.flush().await?;
             bytes.clear();

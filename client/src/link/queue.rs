@@ -1,9 +1,10 @@
 //! The calls that have no reply yet, and what to send for them. No IO, and no clock of its own.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::{Buf, Bytes, BytesMut};
+use plaudit_protocol::Command::{Auth, Discard, Exec, Hello, Multi, Quit, Sequence};
 use plaudit_protocol::binary::{self, Atoms};
 use plaudit_protocol::limits::{REQUEST_BYTES, UNANSWERED_WRITES};
 use plaudit_protocol::{Atom, Class, Code, Refusal, Request};
@@ -42,6 +43,8 @@ struct Pending {
     number: u64,
     made: Instant,
     sends: u32,
+    /// By the wall clock, which unlike the other runs on while the machine sleeps.
+    first_sent: Option<SystemTime>,
 }
 
 impl Pending {
@@ -99,12 +102,18 @@ impl Queue {
             number: self.next_number,
             made,
             sends: 0,
+            first_sent: None,
         };
         if bytes > REQUEST_BYTES {
             // The server would close the connection that other callers share.
             self.scratch = Vec::new();
             return call
                 .fail(Cause::new(format_args!("a request is at most {REQUEST_BYTES} bytes")));
+        }
+        if self.client.is_some()
+            && matches!(request.command(), Multi | Exec | Discard | Sequence | Auth | Hello | Quit)
+        {
+            return call.fail(Cause::new("that command needs a client with `reconnect` off"));
         }
         if self.is_closed {
             return call
@@ -116,8 +125,8 @@ impl Queue {
     }
 
     /// Appends to `out` as much as may be sent now.
-    pub fn take_unsent(&mut self, out: &mut Vec<u8>, now: Instant) {
-        let Some(&Pending { number: answered, made: oldest, sends, .. }) = self.calls.front()
+    pub fn take_unsent(&mut self, out: &mut Vec<u8>, now: Instant, wall: SystemTime) {
+        let Some(&Pending { number: answered, made: oldest, first_sent, .. }) = self.calls.front()
         else {
             return;
         };
@@ -129,7 +138,11 @@ impl Queue {
             if let (Some(client), Class::Write) = (&self.client, call.class)
                 && expected.replace(call.number + 1) != Some(call.number)
             {
-                let age = (sends > 0 && call.sends > 0).then(|| (now - oldest).as_millis() as u64);
+                let age = |sent| {
+                    wall.duration_since(sent).unwrap_or_default().max(now - oldest).as_millis()
+                        as u64
+                };
+                let age = first_sent.filter(|_| call.sends > 0).map(age);
                 binary::put_request(
                     out,
                     &Request::Sequence { client: client.into(), first: call.number, answered, age },
@@ -139,6 +152,7 @@ impl Queue {
             out.extend_from_slice(&self.frames[self.sent.1..][..call.bytes]);
             self.sent = (self.sent.0 + 1, self.sent.1 + call.bytes);
             call.sends += 1;
+            call.first_sent.get_or_insert(wall);
         }
     }
 

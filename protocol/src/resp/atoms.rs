@@ -6,8 +6,9 @@ use crate::{Atom, FrameError};
 #[inline(always)]
 pub(crate) fn put_header(out: &mut Vec<u8>, marker: u8, number: i64) {
     match number {
+        0..10 => out.extend_from_slice(&[marker, b'0' + number as u8, b'\r', b'\n']),
         // Counts and lengths are of any size, so their digits are found without branching on it.
-        0..100_000 => {
+        10..100_000 => {
             let number = number as u32;
             let digit = |place: u32| u64::from(number / place % 10);
             let digits = digit(10_000)
@@ -15,7 +16,7 @@ pub(crate) fn put_header(out: &mut Vec<u8>, marker: u8, number: i64) {
                 | digit(100) << 16
                 | digit(10) << 24
                 | digit(1) << 32;
-            let zeros = (digits | 1 << 32).trailing_zeros() / 8;
+            let zeros = digits.trailing_zeros() / 8;
             let text = (digits | u64::from_le_bytes(*b"00000\r\n\0")) >> (8 * zeros) << 8
                 | u64::from(marker);
             out.extend_from_slice(&text.to_le_bytes());

@@ -70,7 +70,8 @@ pub fn spawn(shared: Arc<Shared>, mut log: Log) -> (LogHandle, JoinHandle<()>) {
                 return shared.fail(error);
             }
         }
-        match log.close() {
+        let last = log.last().index;
+        match log.close().and_then(|()| shared.store.mark_stop(last)) {
             Err(error) if !error.is_disk_full() => shared.fail(error),
             _ => {}
         }

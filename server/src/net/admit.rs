@@ -37,16 +37,14 @@ pub fn write<'a>(request: &Request<'a>, now: u64, settings: &Settings) -> Result
     Ok(Op::Tally(Tally { kind, target, how, token }))
 }
 
-pub fn numbers(client: Id<'_>, first: u64, answered: u64, age: u64) -> Numbers {
+pub fn numbers(client: Id<'_>, first: u64, answered: u64, age: u64) -> Result<Numbers, Refusal> {
+    if answered > first || i64::try_from(first).is_err() {
+        return Err(Refusal::err("first must be at least answered, and below 2^63"));
+    }
     let mut name = Vec::new();
     name.put_id(client);
     // Half, to leave room for the time that the request itself is under way.
     let must_be_known = age >= CLIENT_MILLIS / 2;
-    Numbers {
-        client: SipHasher13::new().hash(&name).as_u128(),
-        first,
-        answered,
-        count: 0,
-        must_be_known,
-    }
+    let client = SipHasher13::new().hash(&name).as_u128();
+    Ok(Numbers { client, first, answered, count: 0, must_be_known })
 }

@@ -6,6 +6,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use plaudit_protocol::{Code, Refusal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,9 @@ use crate::quota::Claim;
 const LEAST_READ: usize = 1 << 10;
 const MOST_READ: usize = 256 << 10;
 
+/// An unfinished request up to this size is always waited for, also before signing in.
+const SMALL_REQUEST: usize = 4 << 10;
+
 /// With this much unsent, no more requests are read. Some clients write a whole pipeline before
 /// they read, and would deadlock on a small bound.
 const UNSENT_BYTES: usize = 64 << 20;
@@ -26,7 +30,8 @@ const UNSENT_BYTES: usize = 64 << 20;
 /// A connection that does nothing for this long gives back its buffers.
 const IDLE: Duration = Duration::from_secs(5);
 
-/// One that takes none of its replies for this many of those is closed.
+/// After this many of those, one that has not signed in is closed, and so is one that has stalled
+/// in the middle of its replies or of a large request.
 const STALLED_TICKS: u8 = 3;
 
 /// Closing a socket with unread input discards unsent replies, so input is drained for this long.
@@ -40,6 +45,9 @@ struct Connection<'a, S> {
     consumed: usize,
     sent: usize,
     unsent_claim: Claim<'a>,
+    unfinished_claim: Claim<'a>,
+    /// Times that the idle timer has fired before the client signed in.
+    anonymous_ticks: u8,
     /// Times that the idle timer has fired since a byte moved.
     idle_ticks: u8,
 }
@@ -68,6 +76,8 @@ pub async fn serve(
         sent: 0,
         unsent_claim: service.quota.unsent_replies.claim(),
         idle_ticks: 0,
+        anonymous_ticks: 0,
+        unfinished_claim: service.quota.unfinished_requests.claim(),
     };
     let (mut stopped, mut idle) = (pin!(stop.cancelled()), pin!(sleep(IDLE)));
     let mut goal = Goal::Input;
@@ -88,8 +98,14 @@ pub async fn serve(
             return this.close().await;
         }
         let started = std::time::Instant::now();
-        let (length, pause) = this.session.consume(&this.input[this.consumed..]);
+        let (length, mut pause) = this.session.consume(&this.input[this.consumed..]);
         this.consumed += length;
+        if pause == Pause::Starved && !this.may_keep_unfinished() {
+            let refusal =
+                Refusal::new(Code::OutOfMemory, "there is no room for a request this large");
+            this.session.batch.direct().refuse(&refusal);
+            pause = Pause::Close;
+        }
         this.session
             .settle(pause, (length > 0).then_some(started))
             .await
@@ -111,6 +127,12 @@ pub async fn serve(
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn unsent(&self) -> usize {
         self.session.batch.replies.bytes.len() - self.sent
+    }
+
+    fn may_keep_unfinished(&mut self) -> bool {
+        let excess = (self.input.len() - self.consumed).saturating_sub(SMALL_REQUEST);
+        self.unfinished_claim.set(excess);
+        excess == 0 || (self.session.role.is_some() && !self.unfinished_claim.is_excessive())
     }
 
     fn is_backed_up(&self) -> bool {
@@ -168,11 +190,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn rest(&mut self, goal: Goal) -> io::Result<()> {
         self.idle_ticks = self.idle_ticks.saturating_add(1);
         let is_waiting_for_client = goal != Goal::Input || self.unsent() > 0;
-        if is_waiting_for_client && self.idle_ticks > STALLED_TICKS {
-            return Err(io::Error::new(
-                ErrorKind::TimedOut,
-                "the client does not read its replies",
-            ));
+        self.anonymous_ticks += u8::from(self.session.role.is_none());
+        if self.anonymous_ticks > STALLED_TICKS {
+            return Err(io::Error::new(ErrorKind::TimedOut, "the client does not sign in"));
+        }
+        let holds_memory = is_waiting_for_client || self.input.len() > SMALL_REQUEST;
+        if holds_memory && self.idle_ticks > STALLED_TICKS {
+            return Err(io::Error::new(ErrorKind::TimedOut, "the client has stalled"));
         }
         if !is_waiting_for_client && self.idle_ticks > 1 {
             self.session.batch.release();

@@ -12,22 +12,26 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How long connections get to finish when the server stops.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// Calls `serve` for each connection while fewer than `most` are open, and `refuse` otherwise.
+/// Calls `serve` for each connection while fewer than `most` are open. Others are passed to
+/// `refuse`, or without it wait their turn.
 pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     most: u64,
     stop: &CancellationToken,
     mut serve: impl FnMut(TcpStream) -> F,
-    refuse: impl Fn(std::net::TcpStream),
+    refuse: Option<&(dyn Fn(std::net::TcpStream) + Sync)>,
 ) {
     let mut connections = JoinSet::new();
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
+        if refuse.is_none() && connections.len() as u64 >= most {
+            connections.join_next().await;
+        }
         match accepted {
             Ok((stream, _)) if (connections.len() as u64) < most => {
                 _ = connections.spawn(serve(stream))
             }
-            Ok((stream, _)) => _ = stream.into_std().map(&refuse),
+            Ok((stream, _)) => _ = refuse.map(|refuse| stream.into_std().map(refuse)),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -88,7 +88,8 @@ impl Service {
             self.traffic.connections_refused.add(1);
             let _ = stream.write_all(b"-ERR max number of clients reached\r\n");
         };
-        listener::accept(listener, self.settings.max_connections, &stop, serve, refuse).await;
+        listener::accept(listener, self.settings.max_connections, &stop, serve, Some(&refuse))
+            .await;
     }
 
     async fn serve_one(

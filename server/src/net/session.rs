@@ -15,7 +15,7 @@ use crate::engine::{Batch, Stopped};
 use crate::machine::unix_millis;
 use crate::state::Growth;
 use crate::store::Backup;
-use crate::stored::Numbers;
+use crate::stored::{Numbers, Op};
 
 /// A turn ends at this much queued work or this many bytes of replies, so that one connection
 /// never keeps the others waiting for long.
@@ -86,7 +86,9 @@ impl<'a> Session<'a> {
             {
                 break Pause::Full;
             }
-            let (decoded, length) = match decoder.decode(&input[consumed..]) {
+            // By reference, since a request is large to move.
+            let frame = decoder.decode(&input[consumed..]);
+            let (decoded, length) = match &frame {
                 Ok(Some(frame)) => frame,
                 Ok(None) => break Pause::Starved,
                 Err(FrameError::Http) => break Pause::Close,
@@ -95,7 +97,7 @@ impl<'a> Session<'a> {
                     break Pause::Close;
                 }
             };
-            if let Decoded::Request(request) = &decoded {
+            if let Decoded::Request(request) = decoded {
                 // Its figures are to include the writes before it.
                 if request.command() == Command::Info && !batch.is_empty() {
                     break Pause::Full;
@@ -107,7 +109,7 @@ impl<'a> Session<'a> {
                 run.1 += 1;
             }
             consumed += length;
-            match &decoded {
+            match decoded {
                 Decoded::Request(request) => match self.handle(request, turn) {
                     Ok(None) => {}
                     Ok(Some(pause)) => break pause,
@@ -199,7 +201,10 @@ impl<'a> Session<'a> {
                     (engine, op, None) => {
                         let op = op?;
                         if turn.allowed < Growth::Data {
-                            engine.check_growth(&[op], turn.allowed)?;
+                            engine.check_growth(
+                                &[op, numbers.map_or(op, Op::Numbers)],
+                                turn.allowed,
+                            )?;
                         }
                         numbers.inspect(|&numbers| self.batch.number(numbers));
                         self.batch.push_write(&op);
@@ -233,7 +238,7 @@ impl<'a> Session<'a> {
                 return Err(Refusal::err(format_args!("{name} cannot be part of a transaction")));
             }
             (_, &Request::Sequence { client, first, answered, age }) => {
-                self.numbers = Some(admit::numbers(client, first, answered, age.unwrap_or(0)));
+                self.numbers = Some(admit::numbers(client, first, answered, age.unwrap_or(0))?);
                 self.batch.direct().status("OK");
             }
             (Class::Admin, _) => return engine().map(|_| Some(Pause::Errand(Errand::of(request)))),

@@ -19,7 +19,7 @@ const EXPIRE_ITEMS: usize = 20_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Growth {
     None,
-    /// Only a token, which expires.
+    /// Only a token or a client, which expires.
     Token,
     Data,
 }
@@ -69,8 +69,11 @@ impl State {
     pub fn has_expired(&self, stamp: Stamp) -> bool {
         self.tokens.has_expired(stamp.uptime)
             || self.clients.has_expired(stamp.uptime)
-            || (0..self.kinds.len())
-                .any(|kind| self.kinds[kind].viewers.has_expired(self.clock_at(stamp)))
+            || (0..self.kinds.len()).any(|kind| {
+                self.kinds[kind]
+                    .viewers
+                    .has_expired(self.kinds[kind].window.start(self.clock_at(stamp)))
+            })
     }
 
     fn expire(&mut self) {
@@ -78,7 +81,8 @@ impl State {
         budget -=
             (0..budget / 4).take_while(|_| self.clients.forget_oldest(self.stamp.uptime)).count();
         for kind in 0..self.kinds.len() {
-            budget -= self.kinds[kind].viewers.expire(self.clock, budget);
+            let start = self.kinds[kind].window.start(self.clock);
+            budget -= self.kinds[kind].viewers.expire(start, budget);
         }
     }
 
@@ -95,6 +99,7 @@ impl State {
                 if adds { Growth::Data } else { Growth::None }
             }
             Op::Tally(tally) => self.tally_growth(tally),
+            Op::Numbers(numbers) if self.clients.get(numbers.client).is_none() => Growth::Token,
             Op::Numbers(_) | Op::Expire => Growth::None,
         };
         data.max(if key.is_some() { Growth::Token } else { Growth::None })

@@ -35,11 +35,37 @@ impl KindType {
 #[derive(Debug, Default)]
 pub struct KindNames {
     pub kind_type: KindType,
-    /// Who viewed which target within the kind's window.
+    /// Who viewed which target lately. An item's time is that of its view, and it expires once
+    /// the window's start has passed that.
     pub viewers: Expiring,
+    pub window: Window,
     pub name: Box<[u8]>,
     pub users: Names,
     pub targets: Names,
+}
+
+/// The view window that the kind's latest view was logged with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Window {
+    pub length: u64,
+    /// Where it started when its length last changed. What was out of it then stays out.
+    pub earliest_start: u64,
+}
+
+impl Window {
+    #[inline]
+    pub fn start(self, clock: u64) -> u64 {
+        clock.saturating_sub(self.length).max(self.earliest_start)
+    }
+
+    #[inline]
+    pub fn with_length(self, length: u64, clock: u64) -> Self {
+        if length == self.length {
+            self
+        } else {
+            Self { length, earliest_start: self.start(clock).min(clock.saturating_sub(1)) }
+        }
+    }
 }
 
 impl KindNames {

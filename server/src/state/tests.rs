@@ -37,7 +37,10 @@ fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
                 );
             }
             10..25 => {
-                return tally(b"video", How::View { user: viewer, window: 3_000 * random.u64(..2) });
+                return tally(
+                    b"video",
+                    How::View { user: viewer, window: 3_000 * random.u64(..2) },
+                );
             }
             25 => return Op::Expire,
             _ => {}

@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::state::{Digest, Parallelism};
 
 const PIECE_BYTES: u64 = 1 << 20;
-const MANIFEST: &str = "backup.json";
+pub(super) const MANIFEST: &str = "backup.json";
 
 /// The files of a backup, on the server that is giving them out.
 #[derive(Debug)]
@@ -88,7 +88,7 @@ impl Manifest {
         let &[index] = &store.snapshots.list()?[..] else {
             anyhow::bail!("a backup has one snapshot")
         };
-        history::check(store, store.events_in_snapshot(index)?, u64::MAX)?;
+        history::check(store, store.snapshot_totals(index)?.1, u64::MAX)?;
         if let (Some(&first), Some((block, _))) =
             (store.events.list()?.first(), last_block(&store.events, index)?)
         {
@@ -134,7 +134,7 @@ impl Manifest {
             manifest.digest
         );
         history::cut_after(&new.store, index)?;
-        new.finish(base.identity, index, |_| Ok(()))?;
+        new.finish(index, |_| Ok(()))?;
         Ok(manifest)
     }
 }

@@ -6,6 +6,7 @@ mod rebuild;
 mod recover;
 mod repair;
 mod retention;
+mod stop_mark;
 mod verify;
 
 use std::fs::{File, Permissions, TryLockError};
@@ -53,6 +54,11 @@ impl Store {
     /// while the returned file is open.
     pub fn lock(dir: &Path) -> anyhow::Result<(Self, File)> {
         disk::create_durable_dir(&RealDisk, dir)?;
+        ensure!(
+            !dir.join(backup::MANIFEST).exists(),
+            "{} is not empty: it holds a backup, which `plaudit restore` checks and unpacks",
+            dir.display()
+        );
         let context = || format!("cannot lock {}", dir.display());
         let lock = File::open(dir).with_context(context)?;
         match lock.try_lock() {
@@ -74,7 +80,11 @@ impl Store {
     /// Closes the directory to other users, unless other things live in it too. The
     /// subdirectories and files are private from the start.
     pub fn make_private(&self) -> std::io::Result<()> {
-        let is_ours = |name: &String| SUBDIRECTORIES.contains(&&**name) || name == "lost+found";
+        let is_ours = |name: &String| {
+            SUBDIRECTORIES.contains(&&**name)
+                || name.starts_with(stop_mark::PREFIX)
+                || name == "lost+found"
+        };
         match RealDisk.list(&self.dir)?.iter().all(is_ours) {
             true => std::fs::set_permissions(&self.dir, Permissions::from_mode(0o700)),
             false => Ok(()),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use plaudit_wal::disk::{Access, create_durable_dir};
-use plaudit_wal::{Log, LogOptions, SegmentDir, scan};
+use plaudit_wal::{Identity, Log, LogOptions, SegmentDir, rebrand, scan};
 
 use super::Store;
 use super::history::last_block;
@@ -56,10 +56,15 @@ impl NewStore {
     /// Gives the directory a log that goes on after entry `base`, filled by `fill`.
     pub(super) fn finish(
         mut self,
-        identity: plaudit_wal::Identity,
         base: u64,
         fill: impl FnOnce(&mut Log) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
+        // Its writes will part from the original's, whose files must then never pass for its own.
+        let (Store { snapshots, events, .. }, identity) = (&self.store, Identity::random());
+        let copies = snapshots.list()?.into_iter().map(|index| snapshots.path(index));
+        for path in copies.chain(events.list()?.into_iter().map(|first| events.path(first))) {
+            rebrand(&*events.disk, &path, identity)?;
+        }
         let options = LogOptions { padding_bytes: 0, ..self.store.log_options };
         let mut log = Log::create(self.store.unfinished_wal(), options, identity, base + 1)?;
         fill(&mut log)?;
@@ -105,17 +110,25 @@ pub enum Until {
 impl Store {
     /// Makes `into` hold this store as it was at an earlier point; returns the last entry's index.
     pub fn replay_into(&self, into: &Path, until: Until) -> anyhow::Result<u64> {
-        let first = listed(self.wal.list())?.first().copied().context("there is no log")?;
-        let survey = scan::survey(&self.wal, first..=u64::MAX);
-        let (sound, identity) = match &survey.tail {
-            Some(tail) => (tail.last.index, tail.identity()),
-            None => return Err(survey.sound().map(drop).unwrap_err().into()),
+        let is_early_enough = |&index: &u64| match (until, self.snapshot_totals(index)) {
+            (_, Err(_)) => false,
+            (Until::End, _) => true,
+            (Until::Index(last), _) => index <= last,
+            (Until::Time(time), Ok((stamp, _))) => stamp.time <= time,
         };
+        let snapshot = listed(self.snapshots.list())?.into_iter().rev().find(is_early_enough);
+        let (base, first) = (snapshot.unwrap_or(0), listed(self.wal.list())?.first().copied());
+        ensure!(
+            first.is_some_and(|first| first <= base + 1),
+            "the log and snapshots that are kept do not go back that far"
+        );
+        let survey = scan::survey(&self.wal, base + 1..=u64::MAX);
+        let sound = survey.tail.as_ref().map_or(0, |tail| tail.last.index).max(base);
         let last = match until {
             Until::End => None,
             Until::Index(index) => Some(index).filter(|&index| index <= sound),
             Until::Time(time) => {
-                self.first_entry_after(time, first..=sound)?.map(|index| index - 1)
+                self.first_entry_after(time, base + 1..=sound)?.map(|index| index - 1)
             }
         };
         // Damage matters only if the replay has to go through it.
@@ -124,13 +137,10 @@ impl Store {
             !matches!(until, Until::Index(index) if index > last),
             "the log ends at entry {last}"
         );
-        let reaches_back = first == 1 || last >= first || !matches!(until, Until::Time(_));
-        let usable = |index: &u64| {
-            (first - 1..=last).contains(index) && self.snapshots.verify(*index).is_ok()
-        };
-        let snapshot = listed(self.snapshots.list())?.into_iter().rev().find(usable);
-        let base = snapshot.or((first == 1).then_some(0)).filter(|_| reaches_back);
-        let base = base.context("the log and snapshots that are kept do not go back that far")?;
+        ensure!(
+            last > 0,
+            "that is before the first write, so nothing would be left; `wal inspect` shows the times"
+        );
 
         let new = NewStore::create(into)?;
         if snapshot.is_some() {
@@ -140,11 +150,12 @@ impl Store {
             (listed(self.events.list())?.first(), last_block(&self.events, last)?)
         {
             let options = LogOptions { padding_bytes: 0, ..self.log_options };
-            let mut history = Log::create(new.store.events.clone(), options, identity, oldest)?;
+            let mut history =
+                Log::create(new.store.events.clone(), options, Identity::random(), oldest)?;
             copy_entries("copying the history", &self.events, newest, &mut history)?;
             history.close()?;
         }
-        new.finish(identity, base, |log| copy_entries("copying the log", &self.wal, last, log))?;
+        new.finish(base, |log| copy_entries("copying the log", &self.wal, last, log))?;
         Ok(last)
     }
 

@@ -41,7 +41,8 @@ impl Store {
     pub fn recover(&self, parallelism: &Parallelism) -> Result<Recovered> {
         disk::create_durable_dir(&*self.wal.disk, &self.dir)?;
         if self.unfinished_wal().list().is_ok() && self.wal.list().is_err() {
-            let cause = "a restore, replay or repair was interrupted; run it again".into();
+            let cause =
+                "it is unfinished. After a restore or a replay, empty it and run that again".into();
             return Err(Error::Missing { dir: self.dir.clone(), cause });
         }
         for dir in [&self.wal.dir, &self.snapshots.dir, &self.events.dir] {
@@ -66,6 +67,7 @@ impl Store {
         }
         let mut state = base.map_or_else(|| State::new(parallelism.clone()), |base| base.state);
 
+        self.check_stop_mark(tail.last.index)?;
         let last_block = history::check(self, state.events.events, tail.last.index)?;
 
         for &index in snapshots.iter().filter(|&&index| index > snapshot_index) {

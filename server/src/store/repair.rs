@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use plaudit_wal::disk::create_durable_dir;
 use plaudit_wal::{Entry, Error, Identity, Log, scan};
 
@@ -20,6 +20,8 @@ pub struct Repair {
     pub findings: Findings,
     /// Log entries that are known to have been written and cannot be kept.
     pub lost_entries: RangeInclusive<u64>,
+    /// Whether there may have been entries beyond those.
+    pub may_lose_more: bool,
     /// The time of the last entry that is kept, if any follows the snapshot.
     pub kept_until: Option<u64>,
     /// Files and directories that are moved aside.
@@ -28,10 +30,21 @@ pub struct Repair {
     new_log: Option<(Identity, u64)>,
 }
 
+impl Repair {
+    /// Whether the log before the newest snapshot goes, and with it the means to replay to there.
+    pub fn ends_replay_window(&self) -> bool {
+        self.new_log.is_some_and(|(_, base)| base > 0)
+    }
+}
+
 impl Store {
     pub fn plan_repair(&self) -> anyhow::Result<Repair> {
         // A repair that was killed after it had moved the log aside had its new one complete.
-        if !self.wal.dir.exists() && self.unfinished_wal().dir.exists() && self.has_cut_log()? {
+        if !self.wal.dir.exists() && self.unfinished_wal().dir.exists() {
+            ensure!(
+                self.has_cut_log()?,
+                "a restore or a replay into this directory did not finish; empty it and run that again"
+            );
             self.adopt_unfinished_wal()?;
         }
         let findings = self.verify()?;
@@ -70,16 +83,24 @@ impl Store {
             moved.extend(older.map(|&index| self.snapshots.path(index)));
             moved.extend(self.wal.dir.exists().then(|| self.wal.dir.clone()));
         }
-        let in_log = if firsts.is_empty() { 0 } else { scan::furthest_index(&self.wal)? };
+        let in_log = scan::furthest_index(&self.wal);
+        let may_lose_more = new_log.is_some() && in_log.is_none();
         let in_history = last_block(&self.events, u64::MAX)
             .ok()
             .flatten()
             .map_or(0, |(_, header)| header.through);
-        let furthest = findings
-            .damaged_snapshots
-            .iter()
-            .fold(in_log.max(in_history), |most, (index, _)| most.max(*index));
-        Ok(Repair { findings, lost_entries: last + 1..=furthest, kept_until, moved, new_log })
+        let furthest = findings.damaged_snapshots.iter().fold(
+            in_log.unwrap_or(0).max(in_history).max(self.stopped_at()?),
+            |most, (index, _)| most.max(*index),
+        );
+        Ok(Repair {
+            findings,
+            lost_entries: last + 1..=furthest,
+            may_lose_more,
+            kept_until,
+            moved,
+            new_log,
+        })
     }
 
     /// Returns the directory that the moved files are in.
@@ -110,6 +131,7 @@ impl Store {
                 fs::copy(&path, aside.join(path.strip_prefix(&self.dir)?))?;
             }
             history::cut_after(self, last)?;
+            self.mark_stop(last)?;
             self.adopt_unfinished_wal()?;
         }
         Ok(aside)

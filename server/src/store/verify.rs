@@ -5,6 +5,7 @@ use plaudit_wal::{Error, Result, SegmentDir, scan};
 use super::recover::check_identity;
 use super::{Store, history};
 use crate::progress::Progress;
+use crate::stored::{BlockHeader, Fields, Stamp};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -50,6 +51,8 @@ impl Store {
         let survey = scan::survey(&self.wal, from..=u64::MAX);
         let newest = all_snapshots.last().map_or(1, |newest| newest + 1);
         let problem = survey.problem.or_else(|| scan::survey(&self.wal, newest..=u64::MAX).problem);
+        let problem =
+            problem.or_else(|| self.check_stop_mark(survey.tail.as_ref()?.last.index).err());
         (findings.tail, findings.log_problem) = (survey.tail, problem.map(finding).transpose()?);
 
         for (done, &index) in (1..).zip(&all_snapshots) {
@@ -69,8 +72,10 @@ impl Store {
             .map(|(segment, error)| Ok((segment, finding(error)?)))
             .transpose()?;
         if let (Some(&newest), None) = (firsts.last(), &findings.history_problem) {
-            let events =
-                findings.snapshots.last().map_or(Ok(0), |&index| self.events_in_snapshot(index))?;
+            let events = findings
+                .snapshots
+                .last()
+                .map_or(Ok(0), |&index| Ok(self.snapshot_totals(index)?.1))?;
             findings.history_problem =
                 history::check(self, events, u64::MAX).err().map(|error| (newest, error));
             if let (Some(tail), None, None) =
@@ -82,12 +87,24 @@ impl Store {
         Ok(findings)
     }
 
-    pub(super) fn events_in_snapshot(&self, index: u64) -> Result<u64> {
-        let (mut reader, mut events) = (self.snapshots.open(index)?, 0);
+    /// The stamp of a snapshot's last entry, and how many events its state has made.
+    pub(super) fn snapshot_totals(&self, index: u64) -> Result<(Stamp, u64)> {
+        let (mut reader, mut totals) = (self.snapshots.open(index)?, None);
         while let Some(chunk) = reader.next_chunk()? {
-            events = crate::state::snapshot::events_made(chunk).unwrap_or(events);
+            totals = crate::state::snapshot::totals(chunk).or(totals);
         }
-        Ok(events)
+        Ok(totals.unwrap_or_default())
+    }
+
+    /// How many of the earliest events are not in the history, because it was removed.
+    pub fn removed_events(&self, findings: &Findings) -> Result<u64> {
+        if let Some(&first) = listed(self.events.list())?.first()
+            && let Some(block) = self.events.map(first)?.entries().next()
+        {
+            return Ok(BlockHeader::read(&mut Fields(block.payload))
+                .map_or(0, |header| header.events.start));
+        }
+        findings.snapshots.last().map_or(Ok(0), |&index| Ok(self.snapshot_totals(index)?.1))
     }
 }
 

@@ -80,6 +80,7 @@ fn a_mistake_in_the_config_file_does_not_show_the_password() {
         "password = \"7654321",
         "pasword = \"7654321\"",
         "password = x7654321",
+        "users = \"7654321\"",
         "[users]\nweb = \"7654321\"",
     ] {
         std::fs::write(server.home().join("plaudit.toml"), bad).unwrap();

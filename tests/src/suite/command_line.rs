@@ -78,7 +78,7 @@ fn a_flag_wins_over_the_environment_and_that_over_the_file() {
 #[test]
 fn a_bad_config_file_is_refused_with_its_line() {
     let mut server = Server::stopped();
-    for bad in ["shard = 3", "shards = 0", "snapshot_interval = \"soon\""] {
+    for bad in ["shard = 3", "shards = 0", "[kinds.'a b']", "snapshot_interval = \"soon\""] {
         std::fs::write(server.home().join("plaudit.toml"), format!("# Settings\n{bad}\n")).unwrap();
         let log = server.refusal("--config plaudit.toml");
         assert!(log.contains("plaudit.toml") && log.contains("line 2"), "{log}");

@@ -70,3 +70,15 @@ fn a_snapshot_taken_during_bumps_restores_each_exactly_once() {
     let values = server.connect().each(0..40_000, |target| format!("COUNTS plays {target}"));
     assert!(values.iter().zip(0..).all(|(value, target)| value.at(0).int() == 6 * target * target));
 }
+
+#[test]
+fn a_changed_window_applies_to_the_views_that_are_still_remembered() {
+    let mut server = with_config("[kinds.video]\nview_window = \"30days\"");
+    server.ask("VIEW video 1 ann");
+    std::fs::write(server.home().join("plaudit.toml"), "[kinds.video]\nview_window = \"50ms\"")
+        .unwrap();
+    server.restart("--config plaudit.toml");
+    server.connect().each(0..200, |user| format!("VIEW video 2 {user}"));
+    eventually("all are freed", || server.info("recent_views") == 0);
+    assert_eq!(server.ask("VIEW video 1 ann").to_string(), "[2, 1]");
+}

@@ -110,3 +110,22 @@ fn idle_connections_cost_under_ten_kilobytes_each() {
     println!("{each} bytes for each of {count} connections");
     assert!(each < 9_000);
 }
+
+#[test]
+fn unfinished_requests_and_clients_that_never_sign_in_cost_nobody_a_write() {
+    let server = crate::access::with_config("password = \"secret\"\nmax_memory = \"40MiB\"");
+    let unfinished = format!("*2\r\n$4\r\nECHO\r\n$1000000\r\n{}", "x".repeat(900_000));
+    let mut silent = server.connect();
+    let mut crowd: Vec<_> = (0..80).map(|_| server.connect()).collect();
+    for (number, connection) in crowd.iter_mut().enumerate() {
+        if number % 2 == 0 {
+            connection.ask("AUTH secret");
+        }
+        _ = connection.stream.write_all(unfinished.as_bytes());
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    let replies = server.connect().pipeline(&["AUTH secret", "LIKE post 1 ann"]);
+    assert_eq!(replies[1].to_string(), "[1, 1, 1]");
+    assert!(server.memory("VmHWM") < 40 << 20);
+    assert_eq!((silent.receive(), crowd[0].receive()), (None, None));
+}

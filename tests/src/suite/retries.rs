@@ -106,10 +106,46 @@ async fn a_timeout_says_whether_the_write_may_have_happened() {
     server.signal(Signal::STOP);
     assert!(client.bump("plays", 1, 1).await.unwrap_err().may_have_happened());
     server.kill();
+    client.ping().await.unwrap_err();
     let error = client.bump("plays", 1, 10).await.unwrap_err();
     assert!(!error.may_have_happened() && error.to_string().contains("cannot connect"), "{error}");
 
     server.restart(&format!("--listen {}", server.address));
     while client.ping().await.is_err() {}
     assert_eq!(client.bump("plays", 1, 100).await.unwrap(), 100);
+}
+
+#[test]
+fn no_call_outlives_its_runtime_unanswered_or_its_blocking_client_unsent() {
+    let server = Server::start("");
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let orphan = runtime().block_on(Client::connect(&server.address)).unwrap();
+    assert!(matches!(runtime().block_on(orphan.ping()), Err(Error::NotSent(_))));
+
+    let client = plaudit_client::blocking::Client::connect(&server.address).unwrap();
+    assert!(matches!(
+        client.wait(client.request(&plaudit_client::Request::Multi {})),
+        Err(Error::NotSent(_))
+    ));
+    (0..50_000).for_each(|_| drop(client.bump("plays", 1, 1)));
+    drop(client);
+    crate::harness::eventually("the bumps arrive", || {
+        server.ask("COUNTS plays 1").to_string() == "[50000]"
+    });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn buffered_bumps_wait_out_an_outage() {
+    let (mut server, mut options) = (Server::start(""), Options::default());
+    options.timeout = Duration::from_millis(300);
+    let client = Client::connect_with(&server.address, options).await.unwrap();
+    server.kill();
+    client.ping().await.unwrap_err();
+    let buffer = plaudit_client::BumpBuffer::new(&client, Duration::from_millis(10));
+    buffer.bump("plays", 1, 5);
+    tokio::time::sleep(Duration::from_millis(800)).await;
+    server.restart(&format!("--listen {}", server.address));
+    crate::harness::eventually("the bump arrives", || {
+        server.ask("COUNTS plays 1").to_string() == "[5]"
+    });
 }

@@ -127,10 +127,11 @@ async fn one_history(seed: u64, call: u64, fault: Fault) -> bool {
     happened
 }
 
-/// `FAULT_POINTS` asks for a longer run.
+/// `FAULT_POINTS` asks for a longer run, and `FAULT_SEED` for other workloads.
 #[tokio::test]
 async fn a_crash_or_an_error_at_any_call_loses_nothing_acknowledged() {
-    let wanted = std::env::var("FAULT_POINTS").map_or(1_500, |points| points.parse().unwrap());
+    let asked = |name, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let (wanted, first_seed) = (asked("FAULT_POINTS", 1_500), asked("FAULT_SEED", 0));
     let faults = [
         Fault::Crash,
         Fault::Crash,
@@ -139,7 +140,7 @@ async fn a_crash_or_an_error_at_any_call_loses_nothing_acknowledged() {
         Fault::Error(ErrorKind::Other),
     ];
     let (mut crashes, mut errors) = (0, 0);
-    for (seed, fault) in (0..).zip(faults.into_iter().cycle()) {
+    for (seed, fault) in (first_seed..).zip(faults.into_iter().cycle()) {
         for call in 1.. {
             let history = tokio::spawn(one_history(seed, call, fault)).await;
             if !history.unwrap_or_else(|_| panic!("seed {seed}, {fault:?} at call {call}")) {
@@ -148,7 +149,10 @@ async fn a_crash_or_an_error_at_any_call_loses_nothing_acknowledged() {
             *(if fault == Fault::Crash { &mut crashes } else { &mut errors }) += 1;
         }
         if crashes + errors >= wanted {
-            println!("{crashes} crash points and {errors} error points in {} workloads", seed + 1);
+            println!(
+                "{crashes} crash points and {errors} error points in {} workloads",
+                seed + 1 - first_seed
+            );
             break;
         }
     }

@@ -104,7 +104,7 @@ fn repair_says_what_is_lost_needs_consent_and_keeps_what_it_cuts() {
 
     success(server.tool("wal repair --dir data --yes"));
     let after = contents(&server.dir());
-    assert!(before.iter().all(|(_, bytes)| {
+    assert!(before.iter().filter(|(path, _)| path.ends_with(".log")).all(|(_, bytes)| {
         after.iter().any(|(path, kept)| path.contains("/cut-") && kept == bytes)
     }));
     server.restart("");
@@ -135,8 +135,15 @@ fn replay_goes_back_to_an_index_or_a_time_past_snapshots_and_damage() {
         failure(server.tool("wal replay --dir data --into . --until-index 2"))
             .contains("not empty")
     );
+    assert!(
+        failure(server.tool("wal replay --dir data --into none --until-time 2020-01-01T00:00Z"))
+            .contains("before the first")
+    );
     flip_middle(&server.files("wal")[0]);
-    assert!(failure(server.tool("wal replay --dir data --into all")).contains("is damaged"));
+    assert!(
+        failure(server.tool("wal replay --dir data --into part --until-index 20"))
+            .contains("is damaged")
+    );
     for (until, likes) in [(format!("--until-time {good}"), 6), ("--until-index 2".into(), 2)] {
         let mut copy = Server::stopped();
         let report = success(
@@ -188,4 +195,44 @@ fn a_damaged_backup_restores_nothing() {
         std::fs::write(path, bytes).unwrap();
     }
     success(server.tool("restore saved --dir restored"));
+}
+
+#[test]
+fn a_loss_at_the_end_of_the_log_is_noticed_and_owned_up_to_even_without_events() {
+    let harms: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes.iter_mut().rev().take(150).for_each(|byte| *byte = 0),
+        |bytes| bytes.truncate(bytes.len() - 100),
+        |bytes| bytes[45] ^= 1,
+    ];
+    for (harm, clean_stop) in harms.map(|harm| (harm, true)).into_iter().chain([(harms[2], false)])
+    {
+        let mut server = Server::start("");
+        server.ask("SNAPSHOT");
+        (0..5).for_each(|_| _ = server.ask("BUMP plays 1"));
+        if clean_stop {
+            server.stop()
+        } else {
+            server.kill()
+        }
+        edit(&server.files("wal")[0], harm);
+        server.refusal("");
+        failure(server.tool("wal verify --dir data"));
+        let report = success(server.tool("wal repair --dir data --yes"));
+        assert!(report.contains("every write"), "{report}");
+        server.restart("");
+    }
+}
+
+#[test]
+fn files_of_the_original_do_not_pass_for_a_restored_directorys() {
+    let server = Server::start("");
+    like(&server, 0..2);
+    success(server.tool("backup saved"));
+    assert!(failure(server.tool("wal verify --dir saved")).contains("plaudit restore"));
+    let mut restored = Server::stopped();
+    success(
+        restored.tool(&format!("restore {} --dir data", server.home().join("saved").display())),
+    );
+    std::fs::copy(&server.files("snapshots")[0], &restored.files("snapshots")[0]).unwrap();
+    assert!(restored.refusal("").contains("another data directory"));
 }

@@ -86,6 +86,9 @@ fn verify(store: &Store) -> anyhow::Result<()> {
         findings.problems().count() == 0,
         "found damage; `plaudit wal repair` says what can be kept"
     );
+    if let removed @ 1.. = store.removed_events(&findings)? {
+        writeln!(stdout(), "the first {removed} events were removed from the history")?;
+    }
     let tail = findings.tail.context("there is no log")?;
     if tail.torn_bytes > 0 {
         writeln!(
@@ -120,16 +123,18 @@ fn repair(store: &Store, yes: bool) -> anyhow::Result<()> {
 fn describe(repair: &Repair, out: &mut impl Write) -> std::io::Result<()> {
     repair.findings.problems().try_for_each(|problem| writeln!(out, "{problem}"))?;
     let (first, last) = (repair.lost_entries.start(), repair.lost_entries.end());
-    let is_gone = matches!(repair.findings.log_problem, Some(ref problem) if !matches!(problem, plaudit_wal::Error::Damaged { .. }));
     let since = repair.kept_until.map_or("the snapshot".into(), show_time);
-    match (first <= last, is_gone) {
+    match (first <= last, repair.may_lose_more) {
         (true, _) => {
             writeln!(out, "would lose entries {first} to {last}: every write after {since}")?
         }
         (false, true) => {
-            writeln!(out, "would lose any write that the missing files held after {since}")?
+            writeln!(out, "would lose every write, however many there were, after {since}")?
         }
         (false, false) => writeln!(out, "would lose no write")?,
+    }
+    if repair.ends_replay_window() {
+        writeln!(out, "would lose the means to replay to before the newest snapshot")?;
     }
     if let Some((segment, _)) = repair.findings.history_problem {
         writeln!(out, "would lose the history of events up to the end of its segment {segment}")?;

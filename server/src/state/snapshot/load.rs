@@ -4,7 +4,7 @@ use super::{DENSE, read_change, read_rows, section};
 use crate::memory::Row;
 use crate::state::clients::Client;
 use crate::state::expiring::Item;
-use crate::state::kinds::KindNumber;
+use crate::state::kinds::{KindNumber, Window};
 use crate::state::likes::{Change, MAX_TIME};
 use crate::state::tallies::{Coupon, Dense};
 use crate::state::{KindType, Parallelism, Side, State};
@@ -78,6 +78,10 @@ impl Loader {
                 self.state.stamp = Stamp::read(fields)?;
                 self.state.events.events = fields.uint(8)?;
                 self.state.clock = fields.uint(8)?;
+                for kind in 0..self.state.kinds.len() {
+                    let [length, earliest_start] = fields.words()?;
+                    self.state.kinds[kind].window = Window { length, earliest_start };
+                }
                 let totals = self.sizes.iter().map(|_| fields.uint(8));
                 self.totals = Some(totals.collect::<Result<_, _>>()?);
             }

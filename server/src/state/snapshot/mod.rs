@@ -96,8 +96,8 @@ fn read_change(fields: &mut Fields<'_>) -> Result<Change, Malformed> {
     Ok(Change { pair, old: record()?, new: record()? })
 }
 
-/// How many events a snapshot's state has made, if this chunk is the one that says.
-pub fn events_made(chunk: &[u8]) -> Option<u64> {
+/// The last stamp and how many events a snapshot's state has made, if this chunk is the one that says.
+pub fn totals(chunk: &[u8]) -> Option<(Stamp, u64)> {
     let mut fields = Fields(chunk.strip_prefix(&[section::TOTALS])?);
-    Stamp::read(&mut fields).and_then(|_| fields.uint(8)).ok()
+    Some((Stamp::read(&mut fields).ok()?, fields.uint(8).ok()?))
 }

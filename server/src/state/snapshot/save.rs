@@ -99,6 +99,12 @@ impl Saver {
         state.stamp.put(&mut out);
         out.put_uint(state.events.events, 8);
         out.put_uint(state.clock, 8);
+        for kind in 0..state.kinds.len() {
+            let window = state.kinds[kind].window;
+            [window.length, window.earliest_start]
+                .into_iter()
+                .for_each(|field| out.put_uint(field, 8));
+        }
         for summary in state.summaries() {
             out.put_uint(summary.total as u64, 8);
         }

@@ -80,6 +80,9 @@ impl State {
         tally: &Tally<'_>,
         ahead: Option<Lookup>,
     ) -> Result<Outcome, Outcome> {
+        if let How::View { window, .. } = tally.how {
+            self.kinds[kind].window = self.kinds[kind].window.with_length(window, self.clock);
+        }
         let names = &self.kinds[kind].targets;
         let mut lookup = ahead.unwrap_or_else(|| names.begin(tally.target));
         names.conclude(&mut lookup, tally.target);
@@ -96,18 +99,19 @@ impl State {
         }
         let value = tally.how.after(old).ok_or(Outcome::OutOfRange)?;
         let names = &mut self.kinds[kind];
+        let start = names.window.start(self.clock);
         if (lookup.number.is_none() && names.targets.is_full())
-            || (window > 0 && !names.viewers.make_room(self.clock, MAX_ITEMS))
+            || (window > 0 && !names.viewers.make_room(start, MAX_ITEMS))
         {
             return Err(Outcome::TooManyNames);
         }
         let target = lookup.number.unwrap_or_else(|| names.targets.add(lookup, tally.target));
         if let (Some(viewer), 1..) = (viewer, window) {
-            names.viewers.expire(self.clock, 2);
+            names.viewers.expire(start, 2);
             names.viewers.push(Item {
                 key: [target.into(), viewer],
-                expires: self.clock + window,
-                words: [self.clock, 0],
+                expires: self.clock,
+                words: [0; 2],
             });
         }
 
@@ -137,11 +141,9 @@ impl State {
     }
 
     fn viewed_lately(&self, kind: KindNumber, target: u32, viewer: u64, window: u64) -> bool {
-        // The window may have been shortened since the last view.
-        let is_within = |item: &Item| {
-            item.expires > self.clock && self.clock.saturating_sub(item.words[0]) < window
-        };
-        self.kinds[kind].viewers.find([target.into(), viewer], is_within).is_some()
+        let names = &self.kinds[kind];
+        let start = names.window.with_length(window, self.clock).start(self.clock);
+        names.viewers.find([target.into(), viewer], |view| view.expires > start).is_some()
     }
 
     pub(in crate::state) fn tally_growth(&self, tally: &Tally<'_>) -> Growth {
