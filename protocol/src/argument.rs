@@ -261,12 +261,17 @@ pub enum Cursor {
     After { time: u64, rank: u32 },
 }
 
+impl Cursor {
+    /// Like `to_string`, in a fraction of the time: nearly every page has a cursor.
+    pub fn text(self) -> String {
+        let Cursor::After { time, rank } = self else { return "0".into() };
+        [itoa::Buffer::new().format(time), "-", itoa::Buffer::new().format(rank)].concat()
+    }
+}
+
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Cursor::Start => f.write_str("0"),
-            Cursor::After { time, rank } => write!(f, "{time}-{rank}"),
-        }
+        f.write_str(&self.text())
     }
 }
 

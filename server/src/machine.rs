@@ -18,6 +18,13 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Lets the threads that serve requests go first when they share a core with this one.
+pub fn lower_thread_priority() {
+    // Only on Linux is this per thread, and only latency depends on it.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
+}
+
 pub fn open_files_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

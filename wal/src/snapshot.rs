@@ -15,7 +15,7 @@ const UNFINISHED: &str = ".unfinished";
 const CHUNK: FrameType = FrameType::Entry(EntryType::Data);
 
 /// Syncing as the file grows keeps the log's own syncs from queueing behind one huge flush.
-const SYNC_BYTES: u64 = 1 << 20;
+const SYNC_BYTES: u64 = 512 << 10;
 
 /// A directory of snapshots, each named after the index of the last entry that it holds.
 #[derive(Clone, Debug)]
@@ -116,6 +116,7 @@ impl SnapshotWriter {
         self.write(CHUNK, LogId::default(), chunk)?;
         if before / SYNC_BYTES != self.offset / SYNC_BYTES {
             self.file.sync().doing("sync", &self.path)?;
+            self.file.uncache();
         }
         Ok(())
     }

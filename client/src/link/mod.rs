@@ -75,7 +75,7 @@ impl Link {
         if !queue.has_unsent() {
             self.0.wake_sender.notify_one();
         }
-        queue.push(request, caller, Instant::now());
+        queue.push(request, caller);
         reply
     }
 }

@@ -41,7 +41,8 @@ struct Pending {
     class: Class,
     /// A write's own number, or that of the next write.
     number: u64,
-    made: Instant,
+    /// The first tick after the call was made.
+    made: Option<Instant>,
     sends: u32,
     /// By the wall clock, which unlike the other runs on while the machine sleeps.
     first_sent: Option<SystemTime>,
@@ -86,12 +87,7 @@ impl Queue {
     }
 
     #[inline]
-    pub fn push(
-        &mut self,
-        request: &Request<'_>,
-        caller: oneshot::Sender<Result<Bytes>>,
-        made: Instant,
-    ) {
+    pub fn push(&mut self, request: &Request<'_>, caller: oneshot::Sender<Result<Bytes>>) {
         self.scratch.clear();
         binary::put_request(&mut self.scratch, request);
         let (bytes, class) = (self.scratch.len(), request.command().spec().class);
@@ -100,7 +96,7 @@ impl Queue {
             bytes,
             class,
             number: self.next_number,
-            made,
+            made: None,
             sends: 0,
             first_sent: None,
         };
@@ -139,8 +135,10 @@ impl Queue {
                 && expected.replace(call.number + 1) != Some(call.number)
             {
                 let age = |sent| {
-                    wall.duration_since(sent).unwrap_or_default().max(now - oldest).as_millis()
-                        as u64
+                    wall.duration_since(sent)
+                        .unwrap_or_default()
+                        .max(oldest.map_or(Duration::ZERO, |made| now - made))
+                        .as_millis() as u64
                 };
                 let age = first_sent.filter(|_| call.sends > 0).map(age);
                 binary::put_request(
@@ -176,8 +174,13 @@ impl Queue {
 
     /// Tells the callers who have waited `timeout`.
     pub fn time_out(&mut self, timeout: Duration, now: Instant) {
-        let overdue =
-            self.calls.range_mut(self.checked..).take_while(|call| now - call.made >= timeout);
+        // Dating calls here spares each a look at the clock.
+        let undated = self.calls.iter_mut().rev().take_while(|call| call.made.is_none());
+        undated.for_each(|call| call.made = Some(now));
+        let overdue = self
+            .calls
+            .range_mut(self.checked..)
+            .take_while(|call| call.made.is_some_and(|made| now - made >= timeout));
         let mut any_unsent = false;
         for call in overdue {
             self.checked += 1;

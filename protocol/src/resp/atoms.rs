@@ -26,7 +26,7 @@ pub(crate) fn put_header(out: &mut Vec<u8>, marker: u8, number: i64) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn put_line(out: &mut Vec<u8>, marker: u8, line: &[u8]) {
     out.push(marker);
     out.extend_from_slice(line);

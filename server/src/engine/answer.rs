@@ -1,6 +1,6 @@
 //! The reply to each command on the data.
 
-use plaudit_protocol::{Code, Refusal, Replies, Request};
+use plaudit_protocol::{Code, Id, Kind, Refusal, Replies, Request};
 
 use crate::state::{KindType, MAX_KINDS, Outcome, Side, State};
 
@@ -120,7 +120,7 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
             replies.array(3);
             replies.integer(page.total);
             match page.next {
-                Some(cursor) => replies.text(cursor.to_string()),
+                Some(cursor) => replies.text(cursor.text()),
                 None => replies.nil(),
             }
             replies.array(page.items().len());
@@ -146,6 +146,15 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
             replies.text(message)
         }
         _ => unreachable!("{:?} is not a read", request.command()),
+    }
+}
+
+/// Whose list the request asks for a page of, if it does.
+pub fn page_of<'a>(request: &Request<'a>) -> Option<(Kind<'a>, Side, Id<'a>)> {
+    match *request {
+        Request::UserLikes { kind, user, .. } => Some((kind, Side::User, user)),
+        Request::Likers { kind, target, .. } => Some((kind, Side::Target, target)),
+        _ => None,
     }
 }
 

@@ -18,7 +18,7 @@ use crate::store::History;
 const BACKLOG_BYTES: u64 = 16 << 20;
 
 /// Slices of a snapshot that may wait to be written, which bounds its extra memory.
-const QUEUED_SLICES: usize = 8;
+const QUEUED_SLICES: usize = 3;
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -80,6 +80,7 @@ pub fn spawn(
     let trouble = archive.trouble.clone();
     let mut archivist = Archivist { shared, identity, history, snapshot: None, trouble };
     let work = move || {
+        crate::machine::lower_thread_priority();
         while !archivist.history.is_poisoned() {
             let failing = archivist.write_events().is_err();
             match inbox.recv_timeout(if failing { RETRY } else { Duration::MAX }) {

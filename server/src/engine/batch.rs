@@ -15,6 +15,9 @@ use crate::stored::{Fields, Numbers, Op, OpWriter, read_ops};
 /// here, since its replies cannot be sent as they are made.
 pub const MAX_REPLY_BYTES: usize = 256 << 20;
 
+/// Queued reads that are prefetched for together.
+const READ_AHEAD: usize = 32;
+
 #[derive(Debug, Default)]
 pub struct Batch {
     /// Replies that are ready to send.
@@ -204,11 +207,19 @@ impl Batch {
     pub(super) fn answer(&mut self, source: &mut impl Source) {
         self.step_over_held();
         let Self { replies, steps, refusals, .. } = self;
-        let (mut reads, mut held) = (&self.reads[..], &self.held.bytes[..]);
-        let mut next_read = || {
-            let body = binary::body(reads).unwrap_or_default();
-            reads = &reads[binary::PREFIX_BYTES + body.len()..];
-            body
+        let (mut frames, mut held) = (&self.reads[..], &self.held.bytes[..]);
+        let mut frames = std::iter::from_fn(|| {
+            let body = binary::body(frames)?;
+            frames = &frames[binary::PREFIX_BYTES + body.len()..];
+            binary::read_request(body).ok()?.ok()
+        });
+        let mut ahead = VecDeque::new();
+        let mut next_read = |state: &State| {
+            if ahead.is_empty() {
+                ahead.extend(frames.by_ref().take(READ_AHEAD));
+                state.expect_pages(ahead.iter().filter_map(answer::page_of));
+            }
+            ahead.pop_front().expect("a request that was accepted reads back")
         };
         let mut steps = steps.iter();
         while let Some(&step) = steps.next() {
@@ -219,10 +230,7 @@ impl Batch {
                 },
                 Step::Silent => _ = source.outcomes(1),
                 Step::Read if replies.bytes.len() > MAX_REPLY_BYTES => {}
-                Step::Read => match binary::read_request(next_read()) {
-                    Ok(Ok(request)) => answer::read(source.state(), &request, replies),
-                    _ => unreachable!("a request that was accepted reads back"),
-                },
+                Step::Read => answer::read(source.state(), &next_read(source.state()), replies),
                 Step::Held(bytes) => {
                     replies.bytes.extend_from_slice(held.split_off(..bytes).unwrap_or_default());
                 }
@@ -230,19 +238,21 @@ impl Batch {
                     refusals.pop_front().iter().for_each(|refusal| replies.refuse(refusal))
                 }
                 Step::Switch(dialect) => replies.dialect = dialect,
-                Step::Transaction { commands, steps: inner, writes } => match source.outcomes(0) {
-                    Err(refusal) if writes > 0 => {
-                        replies.refuse(&refusal.aborting());
-                        for dropped in steps.by_ref().take(inner) {
-                            match dropped {
-                                Step::Read => _ = next_read(),
-                                Step::Refusal => _ = refusals.pop_front(),
-                                _ => {}
+                Step::Transaction { commands, steps: inner, writes } => {
+                    match source.outcomes(0).map_err(Refusal::clone) {
+                        Err(refusal) if writes > 0 => {
+                            replies.refuse(&refusal.aborting());
+                            for dropped in steps.by_ref().take(inner) {
+                                match dropped {
+                                    Step::Read => _ = next_read(source.state()),
+                                    Step::Refusal => _ = refusals.pop_front(),
+                                    _ => {}
+                                }
                             }
                         }
+                        _ => replies.array(commands),
                     }
-                    _ => replies.array(commands),
-                },
+                }
             }
         }
         self.steps.clear();

@@ -17,6 +17,9 @@ use crate::state::{Digest, Scan};
 /// How often the reasons for a snapshot, and memory, are looked at.
 const TICK: Duration = Duration::from_millis(250);
 
+/// A scan rests this long whenever it finds that writes are flowing, so that they keep their pace.
+const REST: Duration = Duration::from_micros(500);
+
 /// After a failed snapshot, the next waits this long unless it is asked for.
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -90,10 +93,17 @@ impl Scanner {
             state.take_journal();
             (wish.digest.then(|| Digest::new(state)), wish.snapshot.then(|| Saver::new(state)))
         };
+        let mut is_busy = false;
         let (last, logged) = loop {
-            tokio::task::yield_now().await;
+            if is_busy {
+                tokio::time::sleep(REST).await
+            } else {
+                tokio::task::yield_now().await
+            }
             let between_entries = turn.lock().await;
             let journal = machine.write().state.take_journal();
+            // Not twice running, or under a steady load it would do little but rest.
+            is_busy = !is_busy && !journal.is_empty();
             // Readers do not wait for the slice itself.
             let is_last = scans.advance(&machine.read().state, &journal);
             let end = is_last.then(|| {

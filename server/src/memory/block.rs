@@ -121,6 +121,15 @@ impl Block {
         }
     }
 
+    /// Prefetches the last few dozen rows.
+    #[inline(always)]
+    pub fn prefetch_end(self, arena: &Arena) {
+        self.prefetch(arena, false);
+        let (start, earlier) = (self.start(arena), self.len().saturating_sub(20));
+        prefetch(start.wrapping_add(BASE_BYTES + earlier * LOW_BYTES));
+        prefetch(start.wrapping_add(self.size().wrapping_sub(earlier * self.width() + 1)));
+    }
+
     /// Packs rows in the order given. Spare range goes mostly to the side of the latest row.
     #[inline(always)]
     pub fn pack(arena: &mut Arena, rows: &[Row], latest: Row) -> Block {

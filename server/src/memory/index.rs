@@ -12,7 +12,19 @@ const PIECES: usize = 256;
 /// Below this many slots one piece serves, which keeps small kinds small.
 const SINGLE_PIECE_SLOTS: usize = 1 << 13;
 
-/// Callers pass each key's 64-bit hash, and where slots move, a way to hash a number's key again.
+/// Where the keys are kept. They are hashed again when their slots move.
+pub trait Keys {
+    fn hash(&self, number: u32) -> u64;
+    fn prefetch(&self, _number: u32) {}
+}
+
+impl<F: Fn(u32) -> u64> Keys for F {
+    fn hash(&self, number: u32) -> u64 {
+        self(number)
+    }
+}
+
+/// Callers pass each key's 64-bit hash.
 #[derive(Debug)]
 pub struct Index {
     pieces: Box<[Piece]>,
@@ -69,12 +81,12 @@ impl Index {
 
     /// Adds a key that is not there. `number` is below `u32::MAX`.
     #[inline]
-    pub fn insert(&mut self, hash: u64, number: u32, hash_of: impl Fn(u32) -> u64) {
+    pub fn insert(&mut self, hash: u64, number: u32, keys: &impl Keys) {
         let position = self.piece_of(hash);
         let piece = &mut self.pieces[position];
         piece.put(hash, number);
         if piece.used as usize * 5 > piece.len() * 4 - 5 {
-            self.grow(position, hash_of);
+            self.grow(position, keys);
         }
     }
 
@@ -86,29 +98,31 @@ impl Index {
     }
 
     #[cold]
-    fn grow(&mut self, position: usize, hash_of: impl Fn(u32) -> u64) {
+    fn grow(&mut self, position: usize, keys: &impl Keys) {
         let old = &self.pieces[position];
-        // Hashing in a loop of its own lets the cache misses overlap.
-        let numbers = old
-            .buckets
-            .iter()
-            .flat_map(|bucket| bucket.0)
-            .filter(|&slot| slot != 0)
-            .map(|slot| old.number(slot));
-        let numbers: Vec<u32> = numbers.collect();
-        let hashes: Vec<u64> = numbers.iter().map(|&number| hash_of(number)).collect();
+        // Without a branch on whether each slot is in use, which cannot be predicted.
+        let (mut numbers, mut count) = (vec![0; old.len()], 0);
+        for slot in old.buckets.iter().flat_map(|bucket| bucket.0) {
+            numbers[count] = (slot & old.mask).wrapping_sub(1);
+            count += usize::from(slot != 0);
+        }
         let (slots, mask) = (old.len() * 3 / 2, old.mask);
         if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
             self.pieces = spread(slots * 2, mask);
         } else {
             self.pieces[position] = Piece::new(slots, mask);
         }
+        let mut hashes = Vec::with_capacity(count);
+        for group in numbers[..count].chunks(128) {
+            group.iter().for_each(|&number| keys.prefetch(number));
+            hashes.extend(group.iter().map(|&number| keys.hash(number)));
+        }
         for (hash, number) in hashes.into_iter().zip(numbers) {
-            self.insert(hash, number, &hash_of as &dyn Fn(u32) -> u64);
+            self.insert(hash, number, keys);
         }
     }
 
-    pub fn remove(&mut self, hash: u64, number: u32, hash_of: impl Fn(u32) -> u64) {
+    pub fn remove(&mut self, hash: u64, number: u32, keys: &impl Keys) {
         let position = self.piece_of(hash);
         let piece = &mut self.pieces[position];
         let Some(mut hole) = piece.position(hash, |found| found == number) else { return };
@@ -116,7 +130,7 @@ impl Index {
         // Moves back each later slot of the run that the hole would cut off from its home.
         let mut next = piece.after(hole);
         while piece.slot(next) != 0 {
-            let home = piece.home(hash_of(piece.number(piece.slot(next))));
+            let home = piece.home(keys.hash(piece.number(piece.slot(next))));
             let distance = |from: usize| (next + piece.len() - from) % piece.len();
             if distance(home) >= distance(hole) {
                 *piece.slot_mut(hole) = piece.slot(next);
@@ -205,7 +219,7 @@ impl Piece {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, hash: u64, number: u32) {
         if number >= self.mask {
             let wider = u32::MAX >> (number + 1).leading_zeros();
@@ -231,9 +245,9 @@ mod tests {
         let numbers = || (0..60_000).chain([1 << 31, u32::MAX - 1]);
         let mut index = Index::default();
         for number in numbers() {
-            index.insert(hash_of(number), number, hash_of);
+            index.insert(hash_of(number), number, &hash_of);
             if number % 3 == 2 {
-                index.remove(hash_of(number / 3), number / 3, hash_of);
+                index.remove(hash_of(number / 3), number / 3, &hash_of);
             }
         }
         for number in numbers() {

@@ -361,6 +361,12 @@ impl Lists<ByTime> {
         is_new
     }
 
+    /// Prefetches the newest rows of the block in which a page starts.
+    #[inline(always)]
+    pub fn prefetch_page(&self, arena: &Arena, list: u32, before: Row) {
+        self.block_of(list, before).prefetch_end(arena);
+    }
+
     /// Appends to `out` up to `limit` rows that sort before `before`, last first.
     #[inline]
     pub fn page(&self, arena: &Arena, list: u32, before: Row, limit: usize, out: &mut Vec<Row>) {
@@ -368,7 +374,10 @@ impl Lists<ByTime> {
         let mut take = |rows: Rows<'_>| {
             let end = rows.count_before(before);
             let start = end.saturating_sub(full - out.len());
-            out.extend((start..end).rev().map(|position| rows.get(position)));
+            out.extend((start..end).rev().map(
+                #[inline(always)]
+                |position| rows.get(position),
+            ));
             out.len() < full
         };
         match self.heads.get(list).shape() {

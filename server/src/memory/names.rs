@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use ahash::RandomState;
 use plaudit_protocol::Id;
 
+use super::index::Keys;
 use super::prefetch::prefetch;
 use super::{Column, Index};
 
@@ -59,6 +60,10 @@ impl Names {
         self.len
     }
 
+    pub fn has_texts(&self) -> bool {
+        !self.store.texts.is_empty()
+    }
+
     pub fn is_full(&self) -> bool {
         self.len >= Self::CAPACITY
     }
@@ -92,7 +97,7 @@ impl Names {
 
     #[inline(always)]
     pub fn begin(&self, id: Id<'_>) -> Lookup {
-        Lookup { hash: self.store.hash(id), number: None }
+        Lookup { hash: self.store.hash_id(id), number: None }
     }
 
     #[inline(always)]
@@ -131,7 +136,7 @@ impl Names {
     }
 
     pub fn find(&self, id: Id<'_>) -> Option<u32> {
-        self.search(self.store.hash(id), id)
+        self.search(self.store.hash_id(id), id)
     }
 
     fn search(&self, hash: u64, id: Id<'_>) -> Option<u32> {
@@ -158,14 +163,26 @@ impl Names {
             Id::Text(text) => store.push_text(text),
         };
         self.len += 1;
-        self.index.insert(lookup.hash, number, |number| store.hash(store.name(number)));
+        self.index.insert(lookup.hash, number, store);
         number
+    }
+}
+
+impl Keys for Store {
+    #[inline(always)]
+    fn hash(&self, number: u32) -> u64 {
+        self.hash_id(self.name(number))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, number: u32) {
+        self.words.prefetch(number);
     }
 }
 
 impl Store {
     #[inline(always)]
-    fn hash(&self, id: Id<'_>) -> u64 {
+    fn hash_id(&self, id: Id<'_>) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         match id {
             Id::Number(number) => hasher.write_u64(number),

@@ -218,7 +218,15 @@ impl<'a> Session<'a> {
             (Class::Read, _) | (_, Request::Ping { .. } | Request::Echo { .. }) => {
                 let engine = engine()?;
                 match &mut self.transaction {
-                    None if self.batch.is_empty() => engine.read(request, &mut self.batch.replies),
+                    // Pages are quicker together.
+                    None if self.batch.is_empty()
+                        && !matches!(
+                            request,
+                            Request::UserLikes { .. } | Request::Likers { .. }
+                        ) =>
+                    {
+                        engine.read(request, &mut self.batch.replies)
+                    }
                     None => self.batch.push_read(request),
                     Some(open) => open.queue(&mut self.batch, |inner| inner.push_read(request))?,
                 }

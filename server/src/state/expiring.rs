@@ -98,7 +98,7 @@ impl Expiring {
         let serial = queue.serials.end;
         queue.serials.end += 1;
         let hash_of = |serial: u32| hasher.hash_one(queue.get(serial.into()).key);
-        index.insert(hasher.hash_one(item.key), (serial % WRAP) as u32, hash_of);
+        index.insert(hasher.hash_one(item.key), (serial % WRAP) as u32, &hash_of);
         serial
     }
 
@@ -115,7 +115,7 @@ impl Expiring {
         let oldest = queue.serials.start;
         let hash_of = |serial: u32| hasher.hash_one(queue.get(serial.into()).key);
         let number = (oldest % WRAP) as u32;
-        index.remove(hash_of(number), number, hash_of);
+        index.remove(hash_of(number), number, &hash_of);
         queue.serials.start += 1;
         queue.skipped += 1;
         if queue.skipped == CHUNK {

@@ -62,6 +62,12 @@ pub struct Journal {
     ops: usize,
 }
 
+impl Journal {
+    pub fn is_empty(&self) -> bool {
+        self.ops == 0
+    }
+}
+
 /// Work on the whole state, done in short slices with writes in between. Its result is exact for
 /// the instant of its last slice, because it is told of each change made meanwhile.
 pub trait Scan {

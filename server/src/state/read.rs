@@ -4,7 +4,7 @@ use plaudit_protocol::{Cursor, Id, Kind};
 
 use super::kinds::KindNumber;
 use super::{KindType, Record, State};
-use crate::memory::{Lookup, Names, Row};
+use crate::memory::{Arena, ByTime, Lists, Lookup, Names, Row};
 
 /// Ids that are looked up together, so that their cache misses overlap.
 const GROUP: usize = 32;
@@ -17,6 +17,12 @@ const NEWEST: Row = Row { value: u64::MAX, id: u32::MAX };
 pub enum Side {
     User,
     Target,
+}
+
+impl Side {
+    fn other(self) -> Self {
+        if self == Side::User { Side::Target } else { Side::User }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -203,6 +209,39 @@ impl State {
         part.users.record(arena, list, target)
     }
 
+    #[inline(always)]
+    fn timeline(&self, kind: KindNumber, side: Side, number: u32) -> (&Arena, &Lists<ByTime>, u32) {
+        let (arena, part, list) = self.shards.home(kind, number);
+        (
+            arena,
+            if side == Side::User { &part.users.timelines } else { &part.targets.timelines },
+            list,
+        )
+    }
+
+    /// Prefetches for first pages that are about to be read. Each needs a chain of cache misses,
+    /// and the chains of several can overlap.
+    pub fn expect_pages<'a>(&self, pages: impl Iterator<Item = (Kind<'a>, Side, Id<'a>)>) {
+        let begin = |(kind, side, id)| {
+            let kind = self.kinds.find(kind)?;
+            Some((kind, side, self.kinds[kind].of(side).begin(id)))
+        };
+        let mut pages: Vec<_> = pages.filter_map(begin).collect();
+        pages
+            .iter()
+            .for_each(|&(kind, side, lookup)| self.kinds[kind].of(side).prefetch_slot(lookup));
+        for (kind, side, lookup) in &mut pages {
+            self.kinds[*kind].of(*side).narrow(lookup);
+            self.kinds[*kind].of(*side).prefetch_name(lookup.likely());
+            let (_, timelines, list) = self.timeline(*kind, *side, lookup.likely());
+            timelines.prefetch_head(list);
+        }
+        for &(kind, side, lookup) in &pages {
+            let (arena, timelines, list) = self.timeline(kind, side, lookup.likely());
+            timelines.prefetch_page(arena, list, NEWEST);
+        }
+    }
+
     /// Up to `limit` items of a user's or a target's list.
     pub fn page(
         &self,
@@ -217,11 +256,8 @@ impl State {
             Cursor::Start => NEWEST,
             Cursor::After { time, rank } => Row { value: time, id: rank },
         };
-        let (arena, part, list) = self.shards.home(kind, number);
-        let (timelines, names) = match side {
-            Side::User => (&part.users.timelines, &self.kinds[kind].targets),
-            Side::Target => (&part.targets.timelines, &self.kinds[kind].users),
-        };
+        let (arena, timelines, list) = self.timeline(kind, side, number);
+        let names = self.kinds[kind].of(side.other());
         // One more than asked for tells whether anything follows.
         let mut rows = Vec::with_capacity(limit + 1);
         if timelines.is_elsewhere(list) {
@@ -240,7 +276,9 @@ impl State {
         let more = rows.len() > limit;
         rows.truncate(limit);
         rows.iter().for_each(|row| names.prefetch_name(row.id));
-        rows.iter().for_each(|row| names.prefetch_text(row.id));
+        if names.has_texts() {
+            rows.iter().for_each(|row| names.prefetch_text(row.id));
+        }
         let last = rows.last().filter(|_| more);
         let next = last.map(|row| Cursor::After { time: row.value, rank: row.id });
         Page { total: timelines.len(list), next, rows, names: Some(names) }

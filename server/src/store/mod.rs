@@ -46,7 +46,7 @@ impl Store {
             events: SegmentDir { disk: disk.clone(), dir: dir.join("events") },
             snapshots: Snapshots { disk, dir: dir.join("snapshots") },
             // Recovery maps one segment at a time; a rotation costs about four syncs.
-            log_options: LogOptions { segment_bytes: 8 << 20, padding_bytes: 256 << 10 },
+            log_options: LogOptions { segment_bytes: 8 << 20, padding_bytes: 512 << 10 },
         }
     }
 

@@ -94,7 +94,7 @@ async fn one_history(seed: u64, call: u64, fault: Fault) -> bool {
     let mut store = Store::new(Arc::new(disk.clone()), Path::new("/data"));
     store.log_options = LogOptions {
         segment_bytes: 400,
-        padding_bytes: if seed.is_multiple_of(2) { 0 } else { 8192 },
+        padding_bytes: if seed.is_multiple_of(2) { 0 } else { 4096 },
     };
     let (mut work, mut luck) = (Rng::with_seed(seed), Rng::with_seed(seed << 32 | call));
     let (mut possible, mut happened) = (vec![Model::default()], false);
