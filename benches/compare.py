@@ -2,7 +2,7 @@
 """Measures Plaudit beside Redis and Valkey, and prints each figure against its budget.
 
 It builds Plaudit and installs the peers. It needs Linux and two idle cores, and with its
-defaults about twenty minutes. It exits with 1 if a budget is missed.
+defaults about fifteen minutes. It exits with 1 if a budget is missed.
 """
 
 from __future__ import annotations

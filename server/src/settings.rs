@@ -67,7 +67,7 @@ pub struct Options {
     #[arg(long, env = "PLAUDIT_SNAPSHOT_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
     #[serde(default, with = "humantime_serde")]
     snapshot_interval: Option<Duration>,
-    /// Take a snapshot after this much log, or the last snapshot's size if more [default: 256MiB]
+    /// Take a snapshot after this much log, or twice the last one's size if more [default: 256MiB]
     #[arg(long, env = "PLAUDIT_SNAPSHOT_LOG_SIZE", value_name = "SIZE")]
     snapshot_log_size: Option<ByteSize>,
     /// Keep what `wal replay` needs to go back this far [default: 1day]

@@ -42,7 +42,7 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct EngineOptions {
     /// A snapshot is taken this long after the last one, if anything changed.
     pub snapshot_interval: Duration,
-    /// Or once this much is logged, unless the last snapshot was larger.
+    /// Or once this much is logged, or twice the last snapshot's size if that is more.
     pub snapshot_log_bytes: u64,
     pub max_tokens: u32,
     pub retention: Retention,

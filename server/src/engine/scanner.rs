@@ -78,8 +78,8 @@ impl Scanner {
     fn snapshot_is_due(&self) -> bool {
         let Shared { options, stats, .. } = &*self.shared;
         let logged = stats.log_bytes_since_snapshot.get();
-        // Never more snapshot than log is written, however large the data grows.
-        let by_size = logged >= options.snapshot_log_bytes.max(stats.snapshot_bytes.get());
+        // So snapshots stay a small part of what is written, however large the data grows.
+        let by_size = logged >= options.snapshot_log_bytes.max(2 * stats.snapshot_bytes.get());
         let by_time = self.last_snapshot.elapsed() >= options.snapshot_interval;
         logged > 0
             && (by_size || by_time)
