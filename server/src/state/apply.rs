@@ -117,7 +117,7 @@ impl State {
                 self.look_ahead(&ops[position..], &mut run.ahead);
             }
             let ahead = run.ahead.pop().flatten();
-            if self.numbering.remaining > 0 {
+            if self.numbering.remaining > 0 && matches!(op, Op::Vote(_) | Op::Tally(_)) {
                 match self.clients.take(&mut self.numbering) {
                     Ok(number) => run.numbered.push((position, self.numbering.client, number)),
                     Err(outcome) => {

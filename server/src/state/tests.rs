@@ -225,3 +225,19 @@ fn moving_a_like_at_any_length_of_its_timeline_keeps_its_record() {
         assert_eq!(state.record(kind, target, user).map(|record| record.updated), Some(at));
     }
 }
+
+#[test]
+fn numbers_that_claim_more_writes_than_follow_do_not_stall_a_replay() {
+    let numbers = |first| {
+        Op::Numbers(Numbers {
+            client: 1,
+            first,
+            answered: 0,
+            count: u32::MAX,
+            must_be_known: false,
+        })
+    };
+    let mut outcomes = Vec::new();
+    State::new(Parallelism::NONE).apply(Stamp::default(), &[numbers(0), numbers(1)], &mut outcomes);
+    assert_eq!(outcomes, [Outcome::Done; 2]);
+}
