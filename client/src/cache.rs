@@ -65,13 +65,18 @@ impl Cache {
     }
 
     pub fn forget_written(&self, request: &Request<'_>) {
-        if let Request::Like { kind, target, .. }
-        | Request::Unlike { kind, target, .. }
-        | Request::Bump { kind, target, .. }
-        | Request::View { kind, target, .. }
-        | Request::SetCount { kind, target, .. } = *request
-        {
-            self.entries.lock().pop(&key(kind, target));
+        match *request {
+            Request::Like { kind, target, .. }
+            | Request::Unlike { kind, target, .. }
+            | Request::Bump { kind, target, .. }
+            | Request::View { kind, target, .. }
+            | Request::SetCount { kind, target, .. }
+            | Request::LoadRecord { kind, target, .. }
+            | Request::LoadCount { kind, target, .. } => {
+                _ = self.entries.lock().pop(&key(kind, target))
+            }
+            Request::SetStanding { .. } | Request::Purge { .. } => self.entries.lock().clear(),
+            _ => {}
         }
     }
 

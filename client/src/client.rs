@@ -68,13 +68,18 @@ impl Client {
     }
 
     #[inline]
-    fn call<T>(&self, request: &Request<'_>) -> Call<T> {
+    pub(crate) fn call<T>(&self, request: &Request<'_>) -> Call<T> {
         let reply = self.link.submit(request);
         // After the write is queued, so that any fetch from now on is behind it.
         if let Some(cache) = &self.cache {
             cache.forget_written(request);
         }
         Call { reply, shape: PhantomData }
+    }
+
+    /// Another connection to the same server, for calls that would hold up this one's.
+    pub async fn separate(&self) -> Result<Self> {
+        Ok(Self { link: Arc::new(self.link.another().await?), cache: self.cache.clone() })
     }
 
     /// Sends any request and gives its reply untyped.

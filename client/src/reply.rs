@@ -4,12 +4,12 @@ use std::fmt;
 
 use plaudit_protocol::binary::Atoms;
 use plaudit_protocol::limits::LIST_ITEMS;
-use plaudit_protocol::{Atom, Cursor, Id, Refusal, Value};
+use plaudit_protocol::{Atom, Cursor, EventCursor, Id, Refusal, Standing, Value};
 
 use crate::{Error, Result};
 
 /// An id from a reply. A reference to it can be passed wherever an id is taken.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OwnedId {
     Number(u64),
     Text(String),
@@ -67,19 +67,47 @@ macro_rules! records {
             $($(#[$field_doc])* pub $field: $type,)+
         }
 
-        impl FromReply for $name {
+        impl $crate::reply::FromReply for $name {
             #[inline]
-            fn from_reply<'a>(head: Atom<'a>, rest: &mut Atoms<'a>) -> Option<Self> {
-                let Atom::Array(mut items) = head else { return None };
-                $(
-                    items = items.checked_sub(1)?;
-                    let $field = next(rest)?;
-                )+
-                (0..items).try_for_each(|_| Value::from_atoms(rest).map(drop))?;
-                Some(Self { $($field),+ })
+            fn from_reply<'a>(
+                head: plaudit_protocol::Atom<'a>,
+                rest: &mut plaudit_protocol::binary::Atoms<'a>,
+            ) -> Option<Self> {
+                let mut items = $crate::reply::Items::of(head, rest)?;
+                let record = Self { $($field: items.take()?),+ };
+                items.finish(record)
             }
         }
     )+};
+}
+
+pub(crate) use records;
+
+/// The items of an array of fixed length.
+pub(crate) struct Items<'r, 'a> {
+    remaining: u32,
+    atoms: &'r mut Atoms<'a>,
+}
+
+impl<'r, 'a> Items<'r, 'a> {
+    #[inline(always)]
+    pub fn of(head: Atom<'a>, atoms: &'r mut Atoms<'a>) -> Option<Self> {
+        let Atom::Array(remaining) = head else { return None };
+        Some(Self { remaining, atoms })
+    }
+
+    #[inline(always)]
+    pub fn take<T: FromReply>(&mut self) -> Option<T> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        next(self.atoms)
+    }
+
+    /// Skips the items that a newer server has added.
+    #[inline(always)]
+    pub fn finish<T>(self, value: T) -> Option<T> {
+        (0..self.remaining).try_for_each(|_| Value::from_atoms(self.atoms).map(drop))?;
+        Some(value)
+    }
 }
 
 records! {
@@ -205,11 +233,17 @@ impl FromReply for OwnedId {
     }
 }
 
-impl FromReply for Cursor {
-    fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
-        str::from_utf8(&head.text()?).ok()?.parse().ok()
-    }
+macro_rules! spelled_out {
+    ($($type:ty),+) => {$(
+        impl FromReply for $type {
+            fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {
+                str::from_utf8(&head.text()?).ok()?.parse().ok()
+            }
+        }
+    )+};
 }
+
+spelled_out!(Cursor, EventCursor, Standing);
 
 impl FromReply for () {
     fn from_reply<'a>(head: Atom<'a>, _: &mut Atoms<'a>) -> Option<Self> {

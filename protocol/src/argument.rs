@@ -1,10 +1,11 @@
 //! The types that arguments have, and the rule that each must meet.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use std::{fmt, net::IpAddr};
 
 use crate::atom::Atom;
 use crate::id::{Id, Kind};
 use crate::limits::{DEFAULT_PAGE_ITEMS, ID_BYTES, KIND_BYTES, LIST_ITEMS};
+use crate::{After, Cursor, Standing};
 
 /// Where an encoded request goes.
 pub(crate) trait Sink {
@@ -34,6 +35,8 @@ pub enum Repeat {
     Once,
     Optional,
     Many,
+    /// As many as the first says.
+    Phrase,
 }
 
 /// A type that can stand at a position in a command.
@@ -252,38 +255,56 @@ impl Scalar<'_> for Limit {
     }
 }
 
-/// A place in a list. Callers treat its text as opaque.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Cursor {
-    #[default]
-    Start,
-    /// Just past the item with this time and this rank among equal times.
-    After { time: u64, rank: u32 },
-}
+/// An option that is only its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Switch;
 
-impl Cursor {
-    /// Like `to_string`, in a fraction of the time: nearly every page has a cursor.
-    pub fn text(self) -> String {
-        let Cursor::After { time, rank } = self else { return "0".into() };
-        [itoa::Buffer::new().format(time), "-", itoa::Buffer::new().format(rank)].concat()
+impl<'a> Argument<'a> for Switch {
+    const INTEGER: bool = false;
+    const REPEAT: Repeat = Repeat::Optional;
+
+    fn take(_: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause> {
+        Ok(Switch)
     }
+
+    fn give(&self, _: &mut impl Sink) {}
 }
 
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text())
+/// What a purge removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope<'a> {
+    User(Id<'a>),
+    Target(Kind<'a>, Id<'a>),
+    Kind(Kind<'a>),
+}
+
+impl<'a> Argument<'a> for Scope<'a> {
+    const INTEGER: bool = false;
+    const REPEAT: Repeat = Repeat::Phrase;
+
+    fn take(atoms: &mut impl Iterator<Item = Atom<'a>>) -> Result<Self, Cause> {
+        let word = <&[u8]>::take(atoms)?;
+        let part = |name: &'static str| move |cause| format!("is wrong: {name} {cause}");
+        Ok(match &word.to_ascii_uppercase()[..] {
+            b"USER" => Scope::User(Id::take(atoms).map_err(part("user"))?),
+            b"TARGET" => Scope::Target(
+                Kind::take(atoms).map_err(part("kind"))?,
+                Id::take(atoms).map_err(part("target"))?,
+            ),
+            b"KIND" => Scope::Kind(Kind::take(atoms).map_err(part("kind"))?),
+            _ => return Err(format!("is expected, not {}", crate::quoted(word))),
+        })
     }
-}
 
-impl FromStr for Cursor {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text == "0" {
-            return Ok(Cursor::Start);
-        }
-        let (time, rank) = text.split_once('-').unwrap_or_default();
-        Ok(Cursor::After { time: time.parse()?, rank: rank.parse()? })
+    fn give(&self, sink: &mut impl Sink) {
+        let (word, kind, id) = match *self {
+            Scope::User(user) => ("USER", None, Some(user)),
+            Scope::Target(kind, target) => ("TARGET", Some(kind), Some(target)),
+            Scope::Kind(kind) => ("KIND", Some(kind), None),
+        };
+        word.as_bytes().emit(sink);
+        kind.give(sink);
+        id.give(sink);
     }
 }
 
@@ -305,5 +326,7 @@ macro_rules! spelled_out {
 
 spelled_out! {
     Cursor: "0 or the `next` of an earlier page",
+    After: "now, or the cursor of an event",
+    Standing: "normal, held or banned",
     IpAddr: "an IPv4 or IPv6 address",
 }

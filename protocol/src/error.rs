@@ -34,7 +34,11 @@ codes! {
     WrongType = "WRONGTYPE",
     /// The result would overflow, or be below `MIN`.
     Range = "RANGE",
-    /// The outcome of a resent write is no longer remembered.
+    /// The user is past a rule's limit. The next word is the milliseconds to wait.
+    RateLimit = "RATELIMIT",
+    /// The user is banned, and may not like.
+    Banned = "BANNED",
+    /// The events after a cursor are not kept, or the outcome of a resent write is no longer known.
     Gone = "GONE",
     /// The server is at its memory limit and the write would add data.
     OutOfMemory = "OOM",

@@ -11,9 +11,10 @@ pub fn markdown() -> String {
          Names and option words ignore case. [Behaviour](behaviour.md) has the rules for ids, \
          times, pages, tokens and transactions.\n",
     );
-    let sections: [(&str, &[Class]); 4] = [
+    let sections: [(&str, &[Class]); 5] = [
         ("Writes", &[Class::Write]),
-        ("Reads", &[Class::Read]),
+        ("Reads", &[Class::Read, Class::History]),
+        ("Moderation", &[Class::Moderate]),
         ("Administration", &[Class::Admin]),
         ("Connection", &[Class::Connection, Class::Greeting]),
     ];
@@ -22,7 +23,10 @@ pub fn markdown() -> String {
         for &command in Command::ALL.iter().filter(|c| classes.contains(&c.spec().class)) {
             let (spec, opcode) = (command.spec(), command as u8);
             let Spec { reply, summary, .. } = spec;
-            page += &format!("| `{}` | `{opcode:02X}` | `{reply}` | {summary} |\n", spec.syntax());
+            page += &format!(
+                "| `{}` | `{opcode:02X}` | `{reply}` | {summary} |\n",
+                spec.syntax().replace('|', "\\|")
+            );
         }
     }
     page += "\n## Errors\n\nAn error means that the command changed nothing.\n\n";
@@ -42,8 +46,8 @@ pub fn put_info(replies: &mut Replies, spec: &Spec) {
     replies.integer(if required == spec.arguments.len() { arity } else { -arity });
     replies.array(1);
     replies.status(match spec.class {
-        Class::Write => "write",
-        Class::Read => "readonly",
+        Class::Write | Class::Moderate => "write",
+        Class::Read | Class::History => "readonly",
         Class::Admin => "admin",
         Class::Connection => "fast",
         Class::Greeting => "no_auth",
@@ -57,7 +61,7 @@ pub fn put_info(replies: &mut Replies, spec: &Spec) {
 /// One command's key and value in the reply to `COMMAND DOCS`.
 pub fn put_docs(replies: &mut Replies, spec: &Spec) {
     let group = match spec.class {
-        Class::Write | Class::Read => "likes",
+        Class::Write | Class::Read | Class::History | Class::Moderate => "likes",
         Class::Admin => "server",
         Class::Connection | Class::Greeting => "connection",
     };
@@ -75,13 +79,16 @@ pub fn put_docs(replies: &mut Replies, spec: &Spec) {
 
 fn put_argument_docs(replies: &mut Replies, argument: &ArgumentSpec) {
     let flags: &[&str] = match argument.repeat {
-        Repeat::Once => &[],
+        Repeat::Once | Repeat::Phrase => &[],
         Repeat::Optional => &["optional"],
         Repeat::Many => &["optional", "multiple"],
     };
     replies.map(3 + usize::from(argument.word.is_some()));
-    let of_type = if argument.integer { "integer" } else { "string" };
-    for text in ["name", argument.name, "type", of_type] {
+    let (name, of_type) = match *argument {
+        ArgumentSpec { name: "", word: Some(word), .. } => (word, "pure-token"),
+        ArgumentSpec { name, integer, .. } => (name, if integer { "integer" } else { "string" }),
+    };
+    for text in ["name", name, "type", of_type] {
         replies.text(text);
     }
     if let Some(word) = argument.word {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use plaudit_protocol::Class;
+use plaudit_protocol::{Class, Request, Scope};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, de};
 use subtle::ConstantTimeEq;
@@ -23,14 +23,23 @@ pub enum Role {
 
 impl Role {
     /// `None` for what needs no signing in.
-    #[inline]
-    pub fn needed_for(class: Class) -> Option<Role> {
-        match class {
-            Class::Greeting => None,
-            Class::Connection | Class::Read => Some(Role::Read),
-            Class::Write => Some(Role::Write),
-            Class::Admin => Some(Role::Admin),
-        }
+    #[inline(always)]
+    pub fn needed_for(request: &Request<'_>) -> Option<Role> {
+        Some(match (request.command().spec().class, request) {
+            (
+                _,
+                Request::LoadRecord { .. }
+                | Request::LoadCount { .. }
+                | Request::LoadStanding { .. },
+            )
+            | (_, Request::Purge { scope: Scope::Kind(_) })
+            | (Class::Admin, _) => Role::Admin,
+            // Flags hold devices and addresses.
+            (Class::Moderate, _) | (_, Request::Flags { .. }) => Role::Moderate,
+            (Class::Write, _) => Role::Write,
+            (Class::Connection | Class::Read | Class::History, _) => Role::Read,
+            (Class::Greeting, _) => return None,
+        })
     }
 }
 

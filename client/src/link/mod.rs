@@ -68,6 +68,10 @@ impl Link {
         Ok(link)
     }
 
+    pub async fn another(&self) -> Result<Self> {
+        Self::open(&self.0.address, self.0.options.clone()).await
+    }
+
     #[inline]
     pub fn submit(&self, request: &Request<'_>) -> oneshot::Receiver<Result<Bytes>> {
         let (caller, reply) = oneshot::channel();

@@ -49,6 +49,10 @@ struct Pending {
 }
 
 impl Pending {
+    fn may_take_long(&self) -> bool {
+        matches!(self.class, Class::Admin | Class::Moderate)
+    }
+
     fn fail(&mut self, cause: Cause) {
         let error = if self.sends == 0 { Error::NotSent(cause) } else { Error::Unanswered(cause) };
         self.caller.take().map(|caller| caller.send(Err(error)));
@@ -61,7 +65,7 @@ impl Pending {
         let is_doubtful = match refusal.code {
             Code::Gone => true,
             // These come from applying the write, which happens once.
-            Code::WrongType | Code::Range | Code::TryAgain => false,
+            Code::WrongType | Code::Range | Code::Banned | Code::TryAgain => false,
             _ => self.sends > 1,
         };
         (is_doubtful && self.class == Class::Write).then(|| Error::Unanswered(Cause::new(refusal)))
@@ -83,7 +87,7 @@ impl Queue {
 
     /// Whether a reply should be coming promptly.
     pub fn expects_reply(&self) -> bool {
-        self.sent.0 > 0 && self.calls[0].class != Class::Admin
+        self.sent.0 > 0 && !self.calls[0].may_take_long()
     }
 
     #[inline]
@@ -184,7 +188,7 @@ impl Queue {
         let mut any_unsent = false;
         for call in overdue {
             self.checked += 1;
-            if call.class != Class::Admin || self.checked > self.sent.0 {
+            if !call.may_take_long() || self.checked > self.sent.0 {
                 let trouble = self.trouble.as_ref().map(|trouble| format!(" ({trouble})"));
                 call.fail(Cause::new(format_args!("timed out{}", trouble.unwrap_or_default())));
                 any_unsent |= self.checked > self.sent.0;
@@ -198,8 +202,11 @@ impl Queue {
     /// Prepares to send everything again on a new connection, or gives it all up.
     pub fn disconnected(&mut self, cause: Cause) {
         self.is_closed |= self.client.is_none();
-        if self.is_closed {
-            self.calls.iter_mut().for_each(|call| call.fail(cause.clone()));
+        for call in &mut self.calls {
+            // Moderation is not numbered, so a second copy could undo what followed the first.
+            if self.is_closed || (call.class == Class::Moderate && call.sends > 0) {
+                call.fail(cause.clone());
+            }
         }
         (self.sent, self.trouble) = ((0, 0), Some(cause));
         self.sequences.clear();

@@ -7,7 +7,7 @@ macro_rules! commands {
         ($($field:ident $label:literal: $type:ty),*)
         [$($option:ident $word:literal $option_label:literal: $option_type:ty),*];
     )+) => {
-        use crate::argument::{Argument, Scalar, Sink};
+        use crate::argument::{Argument, Sink};
         use crate::{Atom, Refusal};
 
         /// A command without its arguments. The discriminant is its binary opcode.
@@ -76,7 +76,7 @@ macro_rules! commands {
                             $(ArgumentSpec {
                                 name: $option_label,
                                 word: Some($word),
-                                integer: <$option_type as Scalar>::INTEGER,
+                                integer: <$option_type as Argument>::INTEGER,
                                 repeat: Repeat::Optional,
                             },)*
                         ],
@@ -124,7 +124,7 @@ macro_rules! commands {
                         $(
                             if let Some(value) = $option {
                                 sink.option(*_position, $word);
-                                value.emit(sink);
+                                value.give(sink);
                             }
                             *_position += 1;
                         )*

@@ -9,7 +9,7 @@ mod spec;
 use std::net::IpAddr;
 
 pub use crate::argument::Repeat;
-use crate::{Cursor, Id, Kind, Limit, Time};
+use crate::{After, Cursor, Id, Kind, Limit, Scope, Standing, Switch, Time};
 pub use spec::{ArgumentSpec, Class, Spec};
 
 // An opcode, and an option's position in its brackets, are part of the binary protocol.
@@ -40,6 +40,21 @@ expand::commands! {
     /// Sets a counter, or a total of views. A new kind becomes a kind of counters.
     SetCount = 0x05, "SETCOUNT", Write, "OK"
     (kind "kind": Kind<'a>, target "target": Id<'a>, value "n": i64) [];
+
+    /// Imports a record past rules and bans, for the admin role. The latest `updated` wins, and a record that is there keeps its `created`; with `NX` it is left alone.
+    LoadRecord = 0x06, "LOADRECORD", Write, "1 if anything changed, else 0"
+        (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>, updated "updated": Time)
+        [created "CREATED" "time": Time, cancelled "CANCELLED" "": Switch, only_missing "NX" "": Switch];
+
+    /// Imports a counter unless the target has one, for the admin role. With `VIEWS` it is a total of views, and the exported sketch joins the target's.
+    LoadCount = 0x07, "LOADCOUNT", Write, "1 if anything changed, else 0"
+        (kind "kind": Kind<'a>, target "target": Id<'a>, value "n": i64)
+        [sketch "VIEWS" "sketch": &'a [u8]];
+
+    /// Imports the standing of a user who is `normal`, for the admin role. Counts follow soon after the reply.
+    LoadStanding = 0x08, "LOADSTANDING", Write, "1 if anything changed, else 0"
+        (user "user": Id<'a>, standing "standing": Standing)
+        [until "UNTIL" "time": Time];
 
     /// Gives each target's count and whether the user likes it.
     Feed = 0x10, "FEED", Read, "[[count, liked], ...]"
@@ -74,6 +89,48 @@ expand::commands! {
     Uniques = 0x17, "UNIQUES", Read, "[estimate, ...]"
     (kind "kind": Kind<'a>, targets "target": Vec<Id<'a>>) [];
 
+    /// Gives changes in order, from the oldest kept unless `AFTER` is given. `CREATED` adds to each the `created` of a record that it made.
+    Events = 0x18, "EVENTS", History, "[next, [[cursor, time, action, kind, target, user, delta, first, detail], ...]]"
+        ()
+        [after "AFTER" "cursor|now": After, limit "LIMIT" "n": Limit, block "BLOCK" "ms": u64,
+         kind "KIND" "kind": Kind<'a>, target "TARGET" "target": Id<'a>, user "USER" "user": Id<'a>,
+         created "CREATED" "": Switch];
+
+    /// Gives a user's standing.
+    Standing = 0x19, "STANDING", Read, "normal, held or banned"
+        (user "user": Id<'a>)
+        [];
+
+    /// Pages through the users who are held or banned.
+    Standings = 0x1A, "STANDINGS", Read, "[total, next, [[user, standing, until or nil], ...]]"
+        ()
+        [limit "LIMIT" "n": Limit, cursor "CURSOR" "cursor": Cursor];
+
+    /// Pages through the open flags, oldest first, for the moderate role.
+    Flags = 0x1B, "FLAGS", Read, "[total, next, [[id, time, rule, kind, target, source or nil, [user, ...]], ...]]"
+        ()
+        [limit "LIMIT" "n": Limit, cursor "CURSOR" "cursor": Cursor];
+
+    /// Estimates which targets gained most in about the last minute.
+    Hottest = 0x1C, "HOTTEST", Read, "[[target, gain], ...]"
+        (kind "kind": Kind<'a>)
+        [limit "LIMIT" "n": Limit];
+
+    /// Sets whether a user's likes count. After `FOR` the user is `normal` again; `NX` changes only a user who is `normal`.
+    SetStanding = 0x30, "SETSTANDING", Moderate, "1, or 0 if NX held it back"
+        (user "user": Id<'a>, standing "normal|held|banned": Standing)
+        [seconds "FOR" "seconds": u64, only_normal "NX" "": Switch];
+
+    /// Removes a user's records in all kinds, a target, or for the admin role a whole kind.
+    Purge = 0x31, "PURGE", Moderate, "how many records or counters were removed"
+        (scope "USER user|TARGET kind target|KIND kind": Scope<'a>)
+        [];
+
+    /// Closes a flag.
+    Dismiss = 0x32, "DISMISS", Moderate, "1, or 0 if it was not open"
+        (flag "id": Id<'a>)
+        [];
+
     /// Gives a fingerprint of all data. Servers that hold the same data give the same one.
     Digest = 0x40, "DIGEST", Admin, "a string" () [];
 
@@ -85,6 +142,21 @@ expand::commands! {
 
     /// Gives up to 1 MiB of a file, counted from 0 in this connection's latest `BACKUP`.
     BackupRead = 0x43, "BACKUPREAD", Admin, "the bytes" (file "file": u64, offset "offset": u64) [];
+
+    /// Checks the targets changed since the last audit, or all, against the records, and repairs what differs.
+    Audit = 0x44, "AUDIT", Admin, "[checked, repaired]"
+        ()
+        [full "FULL" "": Switch];
+
+    /// Sets aside all data as of one instant, until this connection closes or exports again.
+    Export = 0x45, "EXPORT", Admin, "[event cursor, pages]"
+        ()
+        [];
+
+    /// Gives a page of rows, counted from 0, of this connection's latest `EXPORT`.
+    ExportRead = 0x46, "EXPORTREAD", Admin, "[[type, ...], ...]"
+        (page "page": u64)
+        [];
 
     /// Starts a transaction: later commands are queued until `EXEC` or `DISCARD`.
     Multi = 0x60, "MULTI", Connection, "OK" () [];

@@ -12,6 +12,10 @@ pub enum Class {
     Write,
     /// Looks at the data at one instant.
     Read,
+    /// Reads the history, and may wait for more.
+    History,
+    /// Goes through the log by itself, and replies when the job that it starts is done.
+    Moderate,
     /// Works through all the data.
     Admin,
     /// Concerns the connection or describes the server.
@@ -45,8 +49,9 @@ impl Spec {
         let mut syntax = self.name.to_owned();
         for ArgumentSpec { name, word, repeat, .. } in self.arguments {
             let _ = match (word, repeat) {
+                (Some(word), _) if name.is_empty() => write!(syntax, " [{word}]"),
                 (Some(word), _) => write!(syntax, " [{word} {name}]"),
-                (None, Repeat::Once) => write!(syntax, " {name}"),
+                (None, Repeat::Once | Repeat::Phrase) => write!(syntax, " {name}"),
                 (None, Repeat::Optional) => write!(syntax, " [{name}]"),
                 (None, Repeat::Many) => write!(syntax, " [{name} ...]"),
             };

@@ -185,7 +185,7 @@ impl<'a> Session<'a> {
     fn handle(&mut self, request: &Request<'_>, turn: Turn) -> Result<Option<Pause>, Refusal> {
         let class = request.command().spec().class;
         let numbers = self.take_number(class);
-        if self.role < Role::needed_for(class) {
+        if self.role < Role::needed_for(request) {
             return Err(self.denial(request.command()));
         }
         let engine = self.service.engine.get();
