@@ -14,6 +14,7 @@ mod progress;
 pub mod quota;
 pub mod server;
 pub mod settings;
+pub mod sql;
 pub mod state;
 pub mod store;
 pub mod stored;
