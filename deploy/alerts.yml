@@ -30,3 +30,11 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: "Raise max_connections or max_tokens." }
+      - alert: PlauditAuditRepaired
+        expr: increase(plaudit_audit_repaired_total[1h]) > 0
+        labels: { severity: page }
+        annotations: { summary: "A count or a list was wrong. Test the machine's memory, and report it." }
+      - alert: PlauditHistoryNotAgeing
+        expr: increase(plaudit_history_failures_total[30m]) > 0
+        labels: { severity: ticket }
+        annotations: { summary: "Old events cannot be archived or removed. The log says why." }

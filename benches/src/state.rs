@@ -12,7 +12,15 @@ const KIND: Kind<'_> = Kind(b"post");
 const ENTRY: usize = 1024;
 
 fn likes(random: &mut Rng) -> Vec<Op<'static>> {
-    let like = |target, user| Vote { kind: KIND, target, user, liked: true, at: None, token: None };
+    let like = |target, user| Vote {
+        kind: KIND,
+        target,
+        user,
+        liked: true,
+        at: None,
+        token: None,
+        import: None,
+    };
     (0..ENTRY).map(|_| Op::Vote(like(target(random), user(random)))).collect()
 }
 

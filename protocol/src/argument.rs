@@ -234,6 +234,13 @@ impl Scalar<'_> for Time {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit(pub u32);
 
+impl Limit {
+    #[inline]
+    pub fn items(self) -> usize {
+        self.0 as usize
+    }
+}
+
 impl Default for Limit {
     fn default() -> Self {
         Limit(DEFAULT_PAGE_ITEMS as u32)

@@ -12,6 +12,7 @@ mod memory;
 mod net;
 mod progress;
 pub mod quota;
+pub mod rules;
 pub mod server;
 pub mod settings;
 pub mod sql;

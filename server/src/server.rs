@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::Engine;
 use crate::machine::cores;
 use crate::net::Service;
+use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::state::Parallelism;
 use crate::store::Store;
@@ -18,6 +19,7 @@ use crate::store::Store;
 /// Serves `store` until `stop`, or until the store fails.
 pub async fn run(
     settings: Settings,
+    rules: Arc<Rules>,
     store: Store,
     listener: TcpListener,
     http: Option<TcpListener>,
@@ -25,7 +27,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let (address, started) = (listener.local_addr()?, Instant::now());
     let (parallelism, options) = (Parallelism::new(settings.shards, cores())?, settings.engine);
-    let service = Arc::new(Service::new(settings)?);
+    let service = Arc::new(Service::new(settings, rules.clone())?);
     let stop = stop.child_token();
     let _stop_on_error = stop.drop_guard_ref();
     if let Some(listener) = http {
@@ -39,7 +41,7 @@ pub async fn run(
     });
     // Recovery may be killed at any point, so a stop need not wait for it.
     let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
-    let (store, recovered) = loaded?.map_err(|error| match error {
+    let (mut store, recovered) = loaded?.map_err(|error| match error {
         Error::Damaged { .. } | Error::Missing { .. } => {
             anyhow!("{error}. `plaudit wal repair` says what can be kept")
         }
@@ -50,8 +52,12 @@ pub async fn run(
         started.elapsed().as_millis() as u64,
     );
     tracing::info!(snapshot = recovered.snapshot_index, entries, millis, "data loaded");
+    if let Some(root) = &service.settings.history_archive {
+        store.open_archive(root, recovered.log.identity())?;
+    }
     let (engine, workers) = Engine::start(store, recovered, options, service.quota.clone());
-    service.open(engine);
+    service.open(engine.clone());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(async move { rules.run(&engine).await }));
     tracing::info!(%address, shards = service.settings.shards.get(), max_memory = service.quota.limit, max_connections = service.settings.max_connections, "ready");
 
     if stop.run_until_cancelled(workers.failed()).await.is_some() {

@@ -15,8 +15,9 @@ use serde::{Deserialize, Deserializer, de};
 use crate::access::{DEFAULT_USER, Role, Secret, User, Users};
 use crate::engine::EngineOptions;
 use crate::machine::{cores, open_files_limit, usable_memory};
+use crate::rules::{RuleBook, RuleOptions};
 use crate::state::MAX_TOKENS;
-use crate::store::Retention;
+use crate::store::{Ageing, Retention};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 pub const DEFAULT_DIR: &str = "plaudit-data";
@@ -77,6 +78,24 @@ pub struct Options {
     /// Most disk to spend on that, beyond two snapshots and their log [default: 8GiB]
     #[arg(long, env = "PLAUDIT_REPLAY_SIZE", value_name = "SIZE")]
     replay_size: Option<ByteSize>,
+    /// Remove events once they are this old [default: never]
+    #[arg(long, env = "PLAUDIT_HISTORY_AGE", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(default, with = "humantime_serde")]
+    history_age: Option<Duration>,
+    /// Remove the oldest events once all take more disk than this [default: never]
+    #[arg(long, env = "PLAUDIT_HISTORY_SIZE", value_name = "SIZE")]
+    history_size: Option<ByteSize>,
+    /// Move old events to this directory, compressed; they can still be read
+    #[arg(long, env = "PLAUDIT_HISTORY_ARCHIVE", value_name = "DIR")]
+    history_archive: Option<PathBuf>,
+    /// Move events to the archive once they are this old [default: 7days]
+    #[arg(long, env = "PLAUDIT_HISTORY_ARCHIVE_AFTER", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(default, with = "humantime_serde")]
+    history_archive_after: Option<Duration>,
+    /// Audit what changed this often, or with 0s only when asked [default: 10m]
+    #[arg(long, env = "PLAUDIT_AUDIT_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[serde(default, with = "humantime_serde")]
+    audit_interval: Option<Duration>,
     /// PEM certificate chain; with it, the port speaks only TLS
     #[arg(long, env = "PLAUDIT_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -98,6 +117,9 @@ pub struct Options {
     #[arg(skip)]
     #[serde(default)]
     kinds: BTreeMap<KindName, KindOptions>,
+    #[arg(skip)]
+    #[serde(default)]
+    rules: RuleOptions,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -105,6 +127,8 @@ pub struct Options {
 struct KindOptions {
     #[serde(default, with = "humantime_serde")]
     view_window: Duration,
+    #[serde(default)]
+    rules: RuleOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Deserialize)]
@@ -129,6 +153,9 @@ pub struct Settings {
     pub users: Users,
     /// Milliseconds, by the name of the kind.
     pub view_windows: BTreeMap<Vec<u8>, u64>,
+    /// As they are at the start.
+    pub rules: RuleBook,
+    pub history_archive: Option<PathBuf>,
     pub log_format: LogFormat,
 }
 
@@ -151,6 +178,13 @@ impl Options {
         })
     }
 
+    pub fn rule_book(&self) -> RuleBook {
+        RuleBook::new(
+            self.rules,
+            self.kinds.iter().map(|(kind, options)| (kind.0.clone().into(), options.rules)),
+        )
+    }
+
     /// Fills the gaps from `file`, then from the defaults.
     pub fn resolve(self, file: Options) -> anyhow::Result<Settings> {
         macro_rules! given {
@@ -158,6 +192,12 @@ impl Options {
                 self.$field.or(file.$field)
             };
         }
+        let (rules, history_archive) = (file.rule_book(), given!(history_archive));
+        let archive_after = given!(history_archive_after);
+        ensure!(
+            history_archive.is_some() || archive_after.is_none(),
+            "--history-archive-after needs --history-archive"
+        );
         let mut users = file.users;
         if let Some(password) = given!(password) {
             users.0.insert(DEFAULT_USER.into(), User { password, role: Role::Admin });
@@ -178,6 +218,14 @@ impl Options {
                 snapshot_interval: given!(snapshot_interval).unwrap_or(Duration::from_hours(1)),
                 snapshot_log_bytes: given!(snapshot_log_size).unwrap_or(ByteSize::mib(256)).0,
                 max_tokens: given!(max_tokens).map_or(10_000_000, |count| count.0.get()),
+                ageing: Ageing {
+                    archive_after: history_archive
+                        .as_ref()
+                        .map(|_| archive_after.unwrap_or(Duration::from_hours(7 * 24))),
+                    age: given!(history_age),
+                    bytes: given!(history_size).map(|size| size.0),
+                },
+                audit_interval: given!(audit_interval).unwrap_or(Duration::from_mins(10)),
                 retention: Retention {
                     window: given!(replay_window).unwrap_or(Duration::from_hours(24)),
                     bytes: given!(replay_size).unwrap_or(ByteSize::gib(8)).0,
@@ -189,6 +237,8 @@ impl Options {
                 _ => bail!("TLS needs both --tls-cert and --tls-key"),
             },
             users,
+            rules,
+            history_archive,
             view_windows: file
                 .kinds
                 .into_iter()

@@ -20,6 +20,10 @@ impl Error {
         Error::Damaged { path: path.into(), offset, cause: cause.to_string() }
     }
 
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         matches!(self, Error::Io { cause, .. }

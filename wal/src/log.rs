@@ -197,9 +197,12 @@ impl Log {
         self.write_buffer()
     }
 
+    /// Starts a new segment, unless the current one is empty.
+    ///
     /// The end mark is written only once the next segment exists, so a log whose last segment
     /// has one has lost a segment.
-    fn rotate(&mut self) -> Result<()> {
+    pub fn rotate(&mut self) -> Result<()> {
+        self.check()?;
         let header = FileHeader::new(self.identity(), self.last.index + 1);
         if header.first_index == self.header.first_index {
             return Ok(());

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -37,6 +38,11 @@ impl SegmentDir {
         self.disk.size(&path).doing("read", &path)
     }
 
+    pub fn modified(&self, first_index: u64) -> Result<SystemTime> {
+        let path = self.path(first_index);
+        self.disk.modified(&path).doing("read", &path)
+    }
+
     pub(crate) fn is_empty(&self, first_index: u64) -> Result<bool> {
         Ok(self.size(first_index)? == FileHeader::BYTES as u64)
     }
@@ -66,11 +72,49 @@ impl SegmentDir {
         Ok(())
     }
 
+    /// Durably copies a segment that has a successor, with each payload converted. The copy keeps
+    /// the time of the last change.
+    pub fn copy_from(
+        &self,
+        source: &Self,
+        first_index: u64,
+        convert: impl Fn(&[u8]) -> std::io::Result<Vec<u8>>,
+    ) -> Result<()> {
+        let (segment, mut bytes, mut last) = (source.map(first_index)?, Vec::new(), None);
+        let mut frames = segment.frames();
+        for (Frame { frame_type, id, synced, .. }, payload) in frames.by_ref() {
+            let payload = convert(payload).doing("convert", &segment.path)?;
+            Frame::new(frame_type, id, synced, &payload).put(&mut bytes, segment.header.salt);
+            bytes.extend(payload);
+            last = Some(frame_type);
+        }
+        if last != Some(FrameType::End) {
+            return Err(Error::damaged(
+                &segment.path,
+                frames.offset as u64,
+                "a frame is cut short or fails its checksum",
+            ));
+        }
+        self.write(segment.header, &bytes, Some(source.modified(first_index)?))?;
+        self.sync()
+    }
+
     /// Writes an empty segment. Its name is durable once the directory is synced.
     pub(crate) fn create(&self, header: FileHeader) -> Result<Box<dyn DiskFile>> {
+        self.write(header, &[], None)
+    }
+
+    fn write(
+        &self,
+        header: FileHeader,
+        frames: &[u8],
+        modified: Option<SystemTime>,
+    ) -> Result<Box<dyn DiskFile>> {
         let (unfinished, path) = (self.dir.join(UNFINISHED), self.path(header.first_index));
         let file = self.disk.open(&unfinished, Access::Create).doing("create", &unfinished)?;
-        file.write_at(&header.encode(SEGMENT_MAGIC), 0).doing("write", &unfinished)?;
+        file.write_at(&[&header.encode(SEGMENT_MAGIC), frames].concat(), 0)
+            .doing("write", &unfinished)?;
+        modified.inspect(|&time| file.backdate(time));
         file.sync().doing("sync", &unfinished)?;
         self.disk.rename(&unfinished, &path).doing("create", &path)?;
         Ok(file)
@@ -81,7 +125,7 @@ impl SegmentDir {
     }
 
     /// Removes a segment for good before anything else happens, so no gap can open.
-    pub(crate) fn remove(&self, first_index: u64) -> Result<()> {
+    pub fn remove(&self, first_index: u64) -> Result<()> {
         disk::remove_if_present(&*self.disk, &self.path(first_index))?;
         self.sync()
     }

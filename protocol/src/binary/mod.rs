@@ -40,6 +40,14 @@ pub fn body(input: &[u8]) -> Option<&[u8]> {
     input[PREFIX_BYTES..].get(..length)
 }
 
+/// The bodies of the whole frames at the start of `input`.
+#[inline]
+pub fn bodies(mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        body(input).inspect(|body| input = &input[PREFIX_BYTES + body.len()..])
+    })
+}
+
 /// Starts a frame and returns where, for [`close_frame`].
 #[inline]
 pub(crate) fn open_frame(out: &mut Vec<u8>) -> usize {
@@ -73,6 +81,12 @@ pub fn put_request(out: &mut Vec<u8>, request: &Request<'_>) {
     out.push(request.command() as u8);
     request.emit_arguments(&mut Frame(out));
     close_frame(out, start);
+}
+
+/// Reads back what [`put_request`] wrote of requests that were accepted before.
+#[inline]
+pub fn read_requests(frames: &[u8]) -> impl Iterator<Item = Request<'_>> {
+    bodies(frames).map_while(|body| read_request(body).ok()?.ok())
 }
 
 /// Reads the body of a request's frame.

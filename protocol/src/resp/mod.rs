@@ -18,24 +18,28 @@ pub fn read_request<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> Result<Req
     Request::from_atoms(command, &mut words.map(Atom::Bytes))
 }
 
-/// Appends a request as an array of strings.
-pub fn put_request(out: &mut Vec<u8>, request: &Request<'_>) {
-    struct Words(Vec<u8>, u32);
+/// A request as it is typed, its name first.
+pub fn words(request: &Request<'_>) -> Vec<Vec<u8>> {
+    struct Words(Vec<Vec<u8>>);
 
     impl Sink for Words {
         fn atom(&mut self, atom: Atom<'_>) {
-            put_atom(&mut self.0, Atom::Bytes(&atom.text().unwrap_or_default()));
-            self.1 += 1;
+            self.0.push(atom.text().unwrap_or_default().into());
         }
 
         fn option(&mut self, _: usize, word: &'static str) {
-            self.atom(Atom::Bytes(word.as_bytes()));
+            self.0.push(word.into());
         }
     }
 
-    let mut words = Words(Vec::new(), 0);
-    words.atom(Atom::Bytes(request.command().spec().name.as_bytes()));
+    let mut words = Words(vec![request.command().spec().name.into()]);
     request.emit_arguments(&mut words);
-    put_atom(out, Atom::Array(words.1));
-    out.extend_from_slice(&words.0);
+    words.0
+}
+
+/// Appends a request as an array of strings.
+pub fn put_request(out: &mut Vec<u8>, request: &Request<'_>) {
+    let words = words(request);
+    put_atom(out, Atom::Array(words.len() as u32));
+    words.iter().for_each(|word| put_atom(out, Atom::Bytes(word)));
 }

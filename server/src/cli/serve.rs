@@ -1,5 +1,6 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -8,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::cores;
+use crate::rules::Rules;
 use crate::settings::{Options, Settings};
 use crate::store::Store;
 
@@ -43,14 +45,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         tracing::warn!(%error, "cannot close the data directory to other users; what is in it is private");
     }
     let runtime = super::runtime(cores())?;
-    let outcome = runtime.block_on(serve(settings, store));
+    let outcome = runtime.block_on(serve(settings, arguments.config, store));
     // An interrupted recovery may still be running, so the lock stays until the process ends.
     runtime.shutdown_background();
     std::mem::forget(lock);
     outcome
 }
 
-async fn serve(settings: Settings, store: Store) -> anyhow::Result<()> {
+async fn serve(settings: Settings, config: Option<PathBuf>, store: Store) -> anyhow::Result<()> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
@@ -59,10 +61,28 @@ async fn serve(settings: Settings, store: Store) -> anyhow::Result<()> {
             stop.cancel();
         });
     }
+    let rules = Arc::new(Rules::new(settings.rules.clone()));
+    tokio::spawn(reload(signal(SignalKind::hangup())?, config, rules.clone()));
     // With this handled, a limit on file size is a full disk instead of the end of the process.
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let (listener, http) = (listen(settings.listen)?, settings.http.map(listen).transpose()?);
-    crate::server::run(settings, store, listener, http, stop).await
+    crate::server::run(settings, rules, store, listener, http, stop).await
+}
+
+async fn reload(
+    mut hangups: tokio::signal::unix::Signal,
+    config: Option<PathBuf>,
+    rules: Arc<Rules>,
+) {
+    while hangups.recv().await.is_some() {
+        match config.as_deref().context("there is no --config file").and_then(Options::read) {
+            Ok(file) => {
+                rules.replace(file.rule_book());
+                tracing::info!("rules reloaded");
+            }
+            Err(error) => tracing::error!("the rules stay as they were: {error:#}"),
+        }
+    }
 }
 
 fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -1,17 +1,19 @@
 //! The reply to each command on the data.
 
-use plaudit_protocol::{Code, Id, Kind, Refusal, Replies, Request};
+use plaudit_protocol::{Atom, Code, Cursor, Id, Kind, Refusal, Replies, Request};
 
+use crate::machine::unix_millis;
 use crate::state::{KindType, MAX_KINDS, Outcome, Side, State};
 
 #[inline(always)]
 pub fn outcome(outcome: Outcome, replies: &mut Replies) {
     let refusal = match outcome {
-        Outcome::Voted { count, liked, changed } => {
+        Outcome::Voted { count, liked, changed, .. } => {
             return replies.integers([count.into(), liked.into(), changed.into()]);
         }
         Outcome::Done => return replies.status("OK"),
         Outcome::Value(value) => return replies.integer(value),
+        Outcome::Working(_) => return replies.integer(1),
         Outcome::Viewed { views, uniques } => return replies.integers([views, uniques as i64]),
         _ => refusal(outcome),
     };
@@ -19,7 +21,7 @@ pub fn outcome(outcome: Outcome, replies: &mut Replies) {
 }
 
 #[cold]
-fn refusal(outcome: Outcome) -> Refusal {
+pub fn refusal(outcome: Outcome) -> Refusal {
     match outcome {
         Outcome::WrongType(actual) => Refusal::new(
             Code::WrongType,
@@ -39,7 +41,12 @@ fn refusal(outcome: Outcome) -> Refusal {
         Outcome::Forgotten => {
             Refusal::new(Code::Gone, "the outcome of this resent write is no longer known")
         }
-        Outcome::Done | Outcome::Voted { .. } | Outcome::Value(_) | Outcome::Viewed { .. } => {
+        Outcome::Banned => Refusal::new(Code::Banned, "the user is banned"),
+        Outcome::Done
+        | Outcome::Working(_)
+        | Outcome::Voted { .. }
+        | Outcome::Value(_)
+        | Outcome::Viewed { .. } => {
             unreachable!("{outcome:?} is no refusal")
         }
         Outcome::TooManyKinds => {
@@ -112,23 +119,26 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
             }
             None => replies.nil(),
         },
-        Request::UserLikes { kind, user: id, limit, cursor }
-        | Request::Likers { kind, target: id, limit, cursor } => {
-            let side = if let Request::Likers { .. } = request { Side::Target } else { Side::User };
-            let limit = limit.unwrap_or_default().0 as usize;
-            let page = state.page(kind, side, id, cursor.unwrap_or_default(), limit);
-            replies.array(3);
-            replies.integer(page.total);
-            match page.next {
-                Some(cursor) => replies.text(cursor.text()),
-                None => replies.nil(),
-            }
-            replies.array(page.items().len());
+        Request::UserLikes { limit, cursor, .. } | Request::Likers { limit, cursor, .. }
+            if let Some((kind, side, id)) = page_of(request) =>
+        {
+            let page = state.page(
+                kind,
+                side,
+                id,
+                cursor.unwrap_or_default(),
+                limit.unwrap_or_default().items(),
+            );
+            begin_page(page.total.into(), page.next, page.items().len(), replies);
             for (id, time) in page.items() {
                 replies.array(2);
                 replies.id(id);
                 replies.unsigned(time);
             }
+        }
+        Request::Standing { user } => replies.text(state.standing(user).word()),
+        Request::Standings { .. } | Request::Flags { .. } | Request::Hottest { .. } => {
+            review(state, request, replies)
         }
         Request::Kinds {} => {
             let summaries = state.summaries();
@@ -149,6 +159,61 @@ pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
     }
 }
 
+#[inline(always)]
+fn begin_page(total: u64, next: Option<Cursor>, items: usize, replies: &mut Replies) {
+    replies.array(3);
+    replies.unsigned(total);
+    match next {
+        Some(cursor) => replies.text(cursor.text()),
+        None => replies.nil(),
+    }
+    replies.array(items);
+}
+
+/// The lists that moderators read.
+#[inline(never)]
+fn review(state: &State, request: &Request<'_>, replies: &mut Replies) {
+    match *request {
+        Request::Standings { limit, cursor } => {
+            let (next, users) =
+                state.standing_page(cursor.unwrap_or_default(), limit.unwrap_or_default().items());
+            begin_page(state.standings.len(), next, users.len(), replies);
+            for (user, (standing, end)) in users {
+                replies.array(3);
+                replies.id(user);
+                replies.text(standing.word());
+                replies.atom(end.map_or(Atom::Nil, |end| Atom::Integer(end as i64)));
+            }
+        }
+        Request::Flags { limit, cursor } => {
+            let (next, flags) =
+                state.flag_page(cursor.unwrap_or_default(), limit.unwrap_or_default().items());
+            begin_page(state.flags.len(), next, flags.len(), replies);
+            for flag in flags {
+                replies.array(7);
+                replies.id(flag.id.into());
+                replies.unsigned(flag.time);
+                replies.text(flag.finding.rule.word());
+                replies.text(flag.finding.kind.0);
+                replies.id(flag.finding.target);
+                replies.atom(flag.finding.source.map_or(Atom::Nil, Id::atom));
+                replies.array(flag.users.len());
+                flag.users.into_iter().for_each(|user| replies.id(user));
+            }
+        }
+        Request::Hottest { kind, limit } => {
+            let hottest = state.hottest(kind, unix_millis(), limit.unwrap_or_default().items());
+            replies.array(hottest.len());
+            for (target, gain) in hottest {
+                replies.array(2);
+                replies.id(target);
+                replies.integer(gain);
+            }
+        }
+        _ => unreachable!("{:?} is not for moderators", request.command()),
+    }
+}
+
 /// Whose list the request asks for a page of, if it does.
 pub fn page_of<'a>(request: &Request<'a>) -> Option<(Kind<'a>, Side, Id<'a>)> {
     match *request {
@@ -166,9 +231,12 @@ pub fn weight(request: &Request<'_>) -> usize {
         | Request::Uniques { targets: ids, .. }
         | Request::IsLiker { users: ids, .. } => ids.len(),
         Request::UserLikes { limit, .. } | Request::Likers { limit, .. } => {
-            limit.unwrap_or_default().0 as usize
+            limit.unwrap_or_default().items()
         }
-        Request::Kinds {} => MAX_KINDS,
+        Request::Kinds {}
+        | Request::Standings { .. }
+        | Request::Flags { .. }
+        | Request::Hottest { .. } => MAX_KINDS,
         _ => 0,
     }
 }

@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::{Shared, Stopped, disk_refusal};
 use crate::store::History;
+use crate::stored::{BlockHeader, Fields};
 
 /// With this many bytes of events unwritten, writes wait, or are refused if the disk is failing.
 const BACKLOG_BYTES: u64 = 16 << 20;
@@ -23,7 +24,9 @@ const QUEUED_SLICES: usize = 3;
 const RETRY: Duration = Duration::from_millis(200);
 
 enum Task {
-    Events(Vec<u8>),
+    Events(Arc<Vec<u8>>),
+    Seal,
+    Abandon,
     Slice(Vec<Vec<u8>>, OwnedSemaphorePermit),
     Finish(LogId, oneshot::Sender<Result<()>>),
 }
@@ -40,11 +43,22 @@ pub struct Archive {
 impl Archive {
     /// Call this with the state locked, so that blocks arrive in order.
     pub fn events(&self, block: Option<Vec<u8>>) {
-        if let Some(block) = block {
-            self.shared.stats.history_backlog.add(block.len() as u64);
+        if let Some(block) = block.map(Arc::new) {
+            self.shared.expect_write(&block);
             // If the thread has failed, replay regenerates the block.
             let _ = self.tasks.send(Task::Events(block));
         }
+    }
+
+    /// Like [`events`](Self::events), and then ends the history's segment.
+    pub fn seal(&self, block: Option<Vec<u8>>) {
+        self.events(block);
+        let _ = self.tasks.send(Task::Seal);
+    }
+
+    /// Drops the snapshot being written, if any.
+    pub fn abandon_snapshot(&self) {
+        let _ = self.tasks.send(Task::Abandon);
     }
 
     pub async fn admit_writes(&self) -> Result<(), Refusal> {
@@ -68,6 +82,14 @@ impl Archive {
     }
 }
 
+impl Shared {
+    fn expect_write(&self, block: &Arc<Vec<u8>>) {
+        let header = BlockHeader::read(&mut Fields(block)).unwrap_or_default();
+        self.unwritten.lock().push_back((header.events, block.clone()));
+        self.stats.history_backlog.add(block.len() as u64);
+    }
+}
+
 pub fn spawn(
     shared: Arc<Shared>,
     identity: Identity,
@@ -76,7 +98,7 @@ pub fn spawn(
     let (tasks, inbox) = crossbeam_channel::unbounded();
     let slices = Arc::new(Semaphore::new(QUEUED_SLICES));
     let archive = Archive { shared: shared.clone(), tasks, slices, trouble: Arc::default() };
-    shared.stats.history_backlog.set(history.waiting_bytes() as u64);
+    history.waiting().for_each(|block| shared.expect_write(block));
     let trouble = archive.trouble.clone();
     let mut archivist = Archivist { shared, identity, history, snapshot: None, trouble };
     let work = move || {
@@ -106,6 +128,11 @@ impl Archivist {
     fn take(&mut self, task: Task) {
         match task {
             Task::Events(block) => self.history.push(block),
+            Task::Seal => {
+                let sealed = self.history.seal();
+                _ = self.note(sealed);
+            }
+            Task::Abandon => self.snapshot = None,
             Task::Slice(chunks, _permit) => {
                 let extend = |mut writer: SnapshotWriter| {
                     chunks.iter().try_for_each(|chunk| writer.push(chunk)).map(|()| writer)
@@ -121,8 +148,10 @@ impl Archivist {
     }
 
     fn write_events(&mut self) -> Result<()> {
-        let backlog = &self.shared.stats.history_backlog;
-        let outcome = self.history.write(|bytes| backlog.subtract(bytes as u64));
+        let outcome = self.history.write(|bytes| {
+            self.shared.unwritten.lock().pop_front();
+            self.shared.stats.history_backlog.subtract(bytes as u64);
+        });
         let outcome = outcome.and_then(|()| self.history.sync_if_due());
         self.note(outcome)
     }

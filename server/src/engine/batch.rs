@@ -9,7 +9,7 @@ use plaudit_protocol::{Dialect, Refusal, Replies, Request, binary};
 
 use super::answer;
 use crate::state::{Outcome, State};
-use crate::stored::{Fields, Numbers, Op, OpWriter, read_ops};
+use crate::stored::{Fields, How, Numbers, Op, OpWriter, Tally, read_ops};
 
 /// Reads are left unanswered past this, and the connection must close. Only a transaction can get
 /// here, since its replies cannot be sent as they are made.
@@ -22,6 +22,8 @@ const READ_AHEAD: usize = 32;
 pub struct Batch {
     /// Replies that are ready to send.
     pub replies: Replies,
+    /// If set, the outcome of each operation that is applied is added to it.
+    pub outcomes: Option<Vec<Outcome>>,
     steps: Vec<Step>,
     ops: OpWriter,
     writes: usize,
@@ -143,22 +145,34 @@ impl Batch {
         }
         self.ops.push(op);
         self.writes += 1;
-        self.weight += 1;
+        self.weight += match op {
+            // A job's first slice, and a sketch, take as long as so many likes.
+            Op::Control(_) => 256,
+            Op::Tally(Tally { how: How::Load { sketch: Some(sketch), .. }, .. }) => {
+                1 + sketch.len() / 4
+            }
+            _ => 1,
+        };
     }
 
-    pub fn push_silent(&mut self, op: &Op<'_>) {
+    fn push_silent(&mut self, op: &Op<'_>) {
         self.push(Step::Silent);
         self.ops.push(op);
         self.writes += 1;
     }
 
+    /// Whether a write with the number `next.first` needs no numbering of its own.
+    #[inline]
+    pub fn continues(&self, next: Numbers) -> bool {
+        self.numbers.is_some_and(|open| {
+            next == Numbers { first: open.first.wrapping_add(open.count.into()), count: 0, ..open }
+        })
+    }
+
     /// Gives the write that is pushed next the number `next.first`.
     #[inline]
     pub fn number(&mut self, next: Numbers) {
-        let follows = |open: &Numbers| {
-            next == Numbers { first: open.first.wrapping_add(open.count.into()), count: 0, ..*open }
-        };
-        let mut open = self.numbers.filter(follows).unwrap_or_else(|| {
+        let mut open = self.numbers.filter(|_| self.continues(next)).unwrap_or_else(|| {
             self.push_silent(&Op::Numbers(next));
             next
         });
@@ -206,13 +220,11 @@ impl Batch {
     /// Writes the reply to everything queued, and empties the queue.
     pub(super) fn answer(&mut self, source: &mut impl Source) {
         self.step_over_held();
-        let Self { replies, steps, refusals, .. } = self;
-        let (mut frames, mut held) = (&self.reads[..], &self.held.bytes[..]);
-        let mut frames = std::iter::from_fn(|| {
-            let body = binary::body(frames)?;
-            frames = &frames[binary::PREFIX_BYTES + body.len()..];
-            binary::read_request(body).ok()?.ok()
-        });
+        let Self { replies, steps, refusals, outcomes: kept, .. } = self;
+        let (mut frames, mut held) = (binary::read_requests(&self.reads), &self.held.bytes[..]);
+        let mut keep = |outcomes: &[Outcome]| {
+            kept.iter_mut().for_each(|kept| kept.extend_from_slice(outcomes))
+        };
         let mut ahead = VecDeque::new();
         let mut next_read = |state: &State| {
             if ahead.is_empty() {
@@ -225,10 +237,13 @@ impl Batch {
         while let Some(&step) = steps.next() {
             match step {
                 Step::Writes(writes) => match source.outcomes(writes) {
-                    Ok(outcomes) => outcomes.iter().for_each(|&one| answer::outcome(one, replies)),
+                    Ok(outcomes) => {
+                        keep(outcomes);
+                        outcomes.iter().for_each(|&one| answer::outcome(one, replies));
+                    }
                     Err(refusal) => (0..writes).for_each(|_| replies.refuse(refusal)),
                 },
-                Step::Silent => _ = source.outcomes(1),
+                Step::Silent => keep(source.outcomes(1).unwrap_or_default()),
                 Step::Read if replies.bytes.len() > MAX_REPLY_BYTES => {}
                 Step::Read => answer::read(source.state(), &next_read(source.state()), replies),
                 Step::Held(bytes) => {
@@ -255,6 +270,7 @@ impl Batch {
                 }
             }
         }
+        drop(frames);
         self.steps.clear();
         self.ops.clear();
         self.numbers = None;

@@ -139,6 +139,10 @@ impl Committer {
         self.archive.events(machine.state.events.take_full_block(id.index));
         shared.stats.log_bytes_since_snapshot.add(payload.len() as u64);
         shared.quota.logged(payload.len());
+        shared.applied.notify_waiters();
+        if machine.state.next_work(stamp) == Some(0) {
+            shared.new_work.notify_one();
+        }
         Ok(next)
     }
 

@@ -10,33 +10,43 @@
 
 mod answer;
 mod archivist;
+mod auditor;
 mod batch;
+mod chores;
 mod committer;
+mod events;
 mod log_thread;
 mod scanner;
+mod spool;
 mod stats;
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
-use plaudit_protocol::{Code, Refusal, Replies, Request};
+use futures_util::FutureExt;
+use parking_lot::{Mutex, RwLock};
+use plaudit_protocol::{Atom, Code, Refusal, Replies, Request, resp};
 use plaudit_wal::LogId;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, OwnedRwLockReadGuard, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::{millis_of, unix_millis};
 use crate::quota::Quota;
-use crate::state::{Growth, State};
-use crate::store::{Backup, Recovered, Retention, Store};
-use crate::stored::{Op, Stamp};
+use crate::state::{Growth, Outcome, State};
+use crate::store::{Ageing, Backup, Recovered, Retention, Store};
+use crate::stored::{Control, Op, Stamp};
 pub use batch::{Batch, MAX_REPLY_BYTES};
 use committer::Job;
+pub use events::{Bookmark, EventQuery};
 use scanner::{Errand, Scanned, Wish};
+pub use spool::Spool;
 pub use stats::{Figure, Stats, Timings};
 
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+/// A block of events, and their numbers.
+type Block = (Range<u64>, Arc<Vec<u8>>);
 
 #[derive(Clone, Copy, Debug)]
 pub struct EngineOptions {
@@ -46,6 +56,9 @@ pub struct EngineOptions {
     pub snapshot_log_bytes: u64,
     pub max_tokens: u32,
     pub retention: Retention,
+    pub ageing: Ageing,
+    /// Zero for no audits unless they are asked for.
+    pub audit_interval: Duration,
 }
 
 /// The engine has stopped, and the outcome of the request is unknown.
@@ -61,6 +74,16 @@ struct Shared {
     options: EngineOptions,
     /// The store's uptime when this process began to serve, and that moment.
     started: (u64, Instant),
+    epoch: u64,
+    /// The blocks that the state has given up and the disk does not have yet.
+    unwritten: Mutex<VecDeque<Block>>,
+    /// Told after each entry.
+    applied: Notify,
+    new_work: Notify,
+    /// While this is read-locked, the history's segments stay where they are.
+    history_pin: Arc<tokio::sync::RwLock<()>>,
+    auditing: tokio::sync::Mutex<()>,
+    stop: CancellationToken,
     store: Store,
     quota: Arc<Quota>,
     stats: Stats,
@@ -85,7 +108,12 @@ impl Machine {
 impl Shared {
     fn stamp(&self) -> Stamp {
         let uptime = self.started.0 + self.started.1.elapsed().as_millis() as u64;
-        Stamp { time: unix_millis(), uptime, max_tokens: self.options.max_tokens }
+        Stamp {
+            time: unix_millis(),
+            uptime,
+            max_tokens: self.options.max_tokens,
+            epoch: self.epoch,
+        }
     }
 
     /// Stops the engine rather than let it serve doubtful state.
@@ -106,7 +134,6 @@ pub struct Engine {
 #[derive(Debug)]
 pub struct Workers {
     shared: Arc<Shared>,
-    stop: CancellationToken,
     tasks: [JoinHandle<()>; 4],
 }
 
@@ -119,7 +146,16 @@ impl Engine {
         quota: Arc<Quota>,
     ) -> (Self, Workers) {
         let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
+        let failed = CancellationToken::new();
+        let stop = failed.child_token();
         let shared = Arc::new(Shared {
+            epoch: fastrand::u64(1..1 << (8 * Stamp::EPOCH_BYTES)),
+            unwritten: Mutex::default(),
+            applied: Notify::new(),
+            new_work: Notify::new(),
+            history_pin: Arc::default(),
+            auditing: tokio::sync::Mutex::default(),
+            stop: stop.clone(),
             started: (state.stamp.uptime, Instant::now()),
             machine: RwLock::new(Machine { state, applied: log.last() }),
             turn: tokio::sync::Mutex::default(),
@@ -128,7 +164,7 @@ impl Engine {
             quota,
             stats: Stats::default(),
             failure: OnceLock::new(),
-            failed: CancellationToken::new(),
+            failed,
         });
         shared.stats.snapshot_index.set(snapshot_index);
         let snapshots = &shared.store.snapshots;
@@ -139,7 +175,7 @@ impl Engine {
             .set(snapshots.taken_at(snapshot_index).map_or_else(|_| unix_millis(), millis_of));
         shared.quota.measure();
         shared.stats.log_bytes_since_snapshot.set(replayed_bytes);
-        let stop = shared.failed.child_token();
+        shared.stats.audit_time.set(unix_millis());
         // Each connection has at most one job or errand under way, which bounds both queues.
         let ((jobs, job_queue), (errands, errand_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -153,32 +189,22 @@ impl Engine {
                 archive.clone(),
                 stop.clone(),
             )),
-            tokio::spawn(scanner::run(shared.clone(), errand_queue, archive, stop.clone())),
+            tokio::spawn(scanner::run(shared.clone(), errand_queue, archive.clone(), stop.clone())),
             log_thread,
             archivist,
         ];
         let engine = Self { shared: shared.clone(), jobs, errands };
-        tokio::spawn(stop.clone().run_until_cancelled_owned(engine.clone().free_expired()));
-        (engine, Workers { shared, stop, tasks })
-    }
-
-    /// Frees what has expired even if nobody writes. That moves the state's clock, so it is logged.
-    async fn free_expired(self) -> Result<(), Stopped> {
-        let mut pause = EXPIRY_INTERVAL;
-        loop {
-            tokio::time::sleep(std::mem::replace(&mut pause, EXPIRY_INTERVAL)).await;
-            let (stamp, mut batch) = (self.shared.stamp(), Batch::default());
-            if self.inspect(|state, _| state.has_expired(stamp)) {
-                batch.push_silent(&Op::Expire);
-                self.run(&mut batch).await?;
-                // If more had expired by then than one entry frees, the rest follows soon.
-                if self.inspect(|state, _| {
-                    state.stamp.uptime >= stamp.uptime && state.has_expired(stamp)
-                }) {
-                    pause /= 100;
-                }
-            }
-        }
+        let chores = [
+            engine.clone().free_expired().boxed(),
+            engine.clone().drive_jobs().boxed(),
+            engine.clone().tidy().boxed(),
+            engine.clone().age_history(archive).boxed(),
+            engine.clone().audit_regularly().boxed(),
+        ];
+        chores
+            .into_iter()
+            .for_each(|chore| _ = tokio::spawn(stop.clone().run_until_cancelled_owned(chore)));
+        (engine, Workers { shared, tasks })
     }
 
     pub fn stats(&self) -> &Stats {
@@ -226,6 +252,52 @@ impl Engine {
         Ok(())
     }
 
+    /// Logs operations in one entry, and gives their outcomes.
+    pub async fn submit(&self, ops: &[Op<'_>]) -> Result<Result<Vec<Outcome>, Refusal>, Stopped> {
+        let mut batch = Batch::default();
+        batch.outcomes = Some(Vec::new());
+        ops.iter().for_each(|op| batch.push_write(op));
+        self.run(&mut batch).await?;
+        let outcomes = batch.outcomes.filter(|outcomes| outcomes.len() == ops.len());
+        Ok(outcomes.ok_or_else(|| match resp::read_atom(&batch.replies.bytes) {
+            Ok(Some((Atom::Error(text), _))) => Refusal::from_text(text),
+            _ => unreachable!("a write has an outcome or a refusal"),
+        }))
+    }
+
+    /// Does something that a moderator asks for, to the end of its job.
+    pub async fn control(&self, control: Control<'_>) -> Result<Result<i64, Refusal>, Stopped> {
+        let ops = [Op::Control(control)];
+        if let Err(refusal) = self.check_growth(&ops, self.shared.quota.allowed()) {
+            return Ok(Err(refusal));
+        }
+        match self.submit(&ops).await?.map(|outcomes| outcomes[0]) {
+            Ok(Outcome::Value(value)) => Ok(Ok(value)),
+            Ok(Outcome::Working(job)) => {
+                let ended = self
+                    .until(|state| (!state.jobs.is_running(job)).then(|| state.jobs.result(job)));
+                self.shared.stop.run_until_cancelled(ended).await.flatten().map(Ok).ok_or(Stopped)
+            }
+            refused => Ok(Err(refused.map_or_else(|refusal| refusal, answer::refusal))),
+        }
+    }
+
+    /// Waits for entries until `look` finds something.
+    async fn until<T>(&self, look: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let applied = self.shared.applied.notified();
+            match self.inspect(|state, _| look(state)) {
+                Some(found) => return found,
+                None => applied.await,
+            }
+        }
+    }
+
+    /// Sets aside all data as of one instant.
+    pub async fn export(&self) -> Result<Result<Spool, Refusal>, Stopped> {
+        self.send_errand(Errand::Export).await
+    }
+
     pub async fn digest(&self) -> Result<String, Stopped> {
         Ok(self.scan(Wish { digest: true, snapshot: false }).await?.digest)
     }
@@ -235,20 +307,38 @@ impl Engine {
         Ok(self.scan(Wish { digest: false, snapshot: true }).await?.snapshot.map(drop))
     }
 
-    /// Takes a snapshot, and gives its digest and the files that a backup of it needs.
-    pub async fn backup(&self) -> Result<Result<(String, Backup), Refusal>, Stopped> {
+    /// Takes a snapshot, and gives the files that a backup of it needs.
+    pub async fn backup(&self) -> Result<Result<PinnedBackup, Refusal>, Stopped> {
+        let _pin = self.shared.history_pin.clone().read_owned().await;
         let Scanned { digest, snapshot } = self.scan(Wish { digest: true, snapshot: true }).await?;
         let store = self.shared.store.clone();
-        let list =
-            move || Ok((digest, store.backup(snapshot?).map_err(|error| disk_refusal(&error))?));
+        let list = move || {
+            let backup = store.backup(snapshot?).map_err(|error| disk_refusal(&error))?;
+            Ok(PinnedBackup { digest, backup, _pin })
+        };
         tokio::task::spawn_blocking(list).await.or(Err(Stopped))
     }
 
     async fn scan(&self, wish: Wish) -> Result<Scanned, Stopped> {
+        self.send_errand(|done| Errand::Scan(wish, done)).await
+    }
+
+    async fn send_errand<T>(
+        &self,
+        errand: impl FnOnce(oneshot::Sender<T>) -> Errand,
+    ) -> Result<T, Stopped> {
         let (done, outcome) = oneshot::channel();
-        self.errands.send((wish, done)).or(Err(Stopped))?;
+        self.errands.send(errand(done)).or(Err(Stopped))?;
         outcome.await.or(Err(Stopped))
     }
+}
+
+/// While this lives, its files do.
+#[derive(Debug)]
+pub struct PinnedBackup {
+    pub digest: String,
+    pub backup: Backup,
+    _pin: OwnedRwLockReadGuard<()>,
 }
 
 impl Workers {
@@ -259,7 +349,7 @@ impl Workers {
 
     /// Finishes the writes under way and closes the files.
     pub async fn stop(self) -> anyhow::Result<()> {
-        self.stop.cancel();
+        self.shared.stop.cancel();
         for task in self.tasks {
             task.await?;
         }

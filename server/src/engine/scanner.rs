@@ -1,4 +1,4 @@
-//! Digests and snapshots: one at a time, in slices with other work in between.
+//! Digests, snapshots and exports: one at a time, in slices with other work in between.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,21 +9,25 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::archivist::Archive;
-use super::{Shared, Stopped, disk_refusal};
+use super::{Machine, Shared, Spool, Stopped, disk_refusal};
 use crate::machine::unix_millis;
 use crate::state::snapshot::Saver;
-use crate::state::{Digest, Scan};
+use crate::state::{Digest, Exporter, Scan, State};
 
 /// How often the reasons for a snapshot, and memory, are looked at.
 const TICK: Duration = Duration::from_millis(250);
 
 /// A scan rests this long whenever it finds that writes are flowing, so that they keep their pace.
-const REST: Duration = Duration::from_micros(500);
+pub(super) const REST: Duration = Duration::from_micros(500);
 
 /// After a failed snapshot, the next waits this long unless it is asked for.
 const RETRY: Duration = Duration::from_secs(30);
 
-pub type Errand = (Wish, oneshot::Sender<Scanned>);
+#[derive(Debug)]
+pub enum Errand {
+    Scan(Wish, oneshot::Sender<Scanned>),
+    Export(oneshot::Sender<Result<Spool, Refusal>>),
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wish {
@@ -39,7 +43,15 @@ pub struct Scanned {
     pub snapshot: Result<u64, Refusal>,
 }
 
+enum Step<T> {
+    More,
+    /// The scan has to start again.
+    Again,
+    Done(T),
+}
+
 struct Scanner {
+    is_busy: bool,
     shared: Arc<Shared>,
     archive: Archive,
     last_snapshot: Instant,
@@ -52,7 +64,13 @@ pub async fn run(
     archive: Archive,
     stop: CancellationToken,
 ) {
-    let scanner = Scanner { shared, archive, last_snapshot: Instant::now(), last_failure: None };
+    let scanner = Scanner {
+        is_busy: false,
+        shared,
+        archive,
+        last_snapshot: Instant::now(),
+        last_failure: None,
+    };
     stop.run_until_cancelled(scanner.serve(queue)).await;
 }
 
@@ -65,12 +83,19 @@ impl Scanner {
                 return Ok(());
             }
             self.shared.quota.measure();
+            let mut wishes = Vec::new();
+            for errand in errands {
+                match errand {
+                    Errand::Scan(wish, done) => wishes.push((wish, done)),
+                    Errand::Export(done) => _ = done.send(self.export().await?),
+                }
+            }
             // One scan answers everyone who asked before it began.
-            let digest = errands.iter().any(|(wish, _)| wish.digest);
-            let snapshot = errands.iter().any(|(wish, _)| wish.snapshot) || self.snapshot_is_due();
+            let digest = wishes.iter().any(|(wish, _)| wish.digest);
+            let snapshot = wishes.iter().any(|(wish, _)| wish.snapshot) || self.snapshot_is_due();
             if digest || snapshot {
                 let scanned = self.scan(Wish { digest, snapshot }).await?;
-                errands.into_iter().for_each(|(_, done)| _ = done.send(scanned.clone()));
+                wishes.into_iter().for_each(|(_, done)| _ = done.send(scanned.clone()));
             }
         }
     }
@@ -86,41 +111,102 @@ impl Scanner {
             && self.last_failure.is_none_or(|at| at.elapsed() >= RETRY)
     }
 
+    /// Starts a scan at this instant.
+    fn begin<S>(&mut self, new: impl FnOnce(&State) -> S) -> S {
+        let state = &mut self.shared.machine.write().state;
+        state.take_journal();
+        new(state)
+    }
+
+    /// Does a slice. After the last, it calls `finish` at the same instant.
+    async fn step<S: Scan, T>(
+        &mut self,
+        scan: &mut S,
+        finish: impl FnOnce(&mut S, &mut Machine) -> T,
+    ) -> Step<T> {
+        if self.is_busy {
+            tokio::time::sleep(REST).await
+        } else {
+            tokio::task::yield_now().await
+        }
+        let (_between_entries, machine) = (self.shared.turn.lock().await, &self.shared.machine);
+        let journal = machine.write().state.take_journal();
+        // Not twice running, or under a steady load it would do little but rest.
+        self.is_busy = !self.is_busy && !journal.is_empty();
+        if journal.is_upset {
+            return Step::Again;
+        }
+        // Readers do not wait for the slice itself.
+        if !scan.advance(&machine.read().state, &journal) {
+            return Step::More;
+        }
+        let machine = &mut *machine.write();
+        // An audit may have repaired something since the slice began.
+        if machine.state.take_journal().is_upset {
+            return Step::Again;
+        }
+        machine.state.stop_journal();
+        Step::Done(finish(scan, machine))
+    }
+
+    async fn export(&mut self) -> Result<Result<Spool, Refusal>, Stopped> {
+        let (mut exporter, mut spool) = (self.begin(Exporter::new), None);
+        let cursor = |_: &mut _, Machine { state, .. }: &mut Machine| {
+            state.epochs.cursor(state.events.events)
+        };
+        loop {
+            let step = self.step(&mut exporter, cursor).await;
+            let (pages, dir) = (std::mem::take(&mut exporter.pages), self.shared.store.dir.clone());
+            let write = move || spool.map_or_else(|| Spool::create(&dir), Ok)?.with_pages(&pages);
+            spool = match (step, tokio::task::spawn_blocking(write).await.or(Err(Stopped))?) {
+                (_, Err(cause)) => {
+                    self.shared.machine.write().state.stop_journal();
+                    let path = self.shared.store.dir.clone();
+                    return Ok(Err(disk_refusal(&plaudit_wal::Error::Io {
+                        action: "write to",
+                        path,
+                        cause,
+                    })));
+                }
+                (Step::Done(cursor), Ok(mut spool)) => {
+                    (spool.cursor, spool.corrections) = (cursor, exporter.corrections);
+                    return Ok(Ok(spool));
+                }
+                (Step::More, Ok(spool)) => Some(spool),
+                (Step::Again, _) => {
+                    exporter = self.begin(Exporter::new);
+                    None
+                }
+            };
+        }
+    }
+
     async fn scan(&mut self, wish: Wish) -> Result<Scanned, Stopped> {
-        let (started, Shared { machine, turn, stats, .. }) = (Instant::now(), &*self.shared);
-        let mut scans = {
-            let state = &mut machine.write().state;
-            state.take_journal();
+        let (started, archive, shared) =
+            (Instant::now(), self.archive.clone(), self.shared.clone());
+        let new = |state: &State| {
             (wish.digest.then(|| Digest::new(state)), wish.snapshot.then(|| Saver::new(state)))
         };
-        let mut is_busy = false;
+        let finish = |(_, saver): &mut (_, Option<Saver>), machine: &mut Machine| {
+            if let Some(saver) = saver {
+                archive.events(machine.take_events());
+                saver.finish(&machine.state);
+            }
+            (machine.applied, shared.stats.log_bytes_since_snapshot.get())
+        };
+        let mut scans = self.begin(new);
         let (last, logged) = loop {
-            if is_busy {
-                tokio::time::sleep(REST).await
-            } else {
-                tokio::task::yield_now().await
-            }
-            let between_entries = turn.lock().await;
-            let journal = machine.write().state.take_journal();
-            // Not twice running, or under a steady load it would do little but rest.
-            is_busy = !is_busy && !journal.is_empty();
-            // Readers do not wait for the slice itself.
-            let is_last = scans.advance(&machine.read().state, &journal);
-            let end = is_last.then(|| {
-                let machine = &mut *machine.write();
-                machine.state.stop_journal();
-                if let Some(saver) = &mut scans.1 {
-                    self.archive.events(machine.take_events());
-                    saver.finish(&machine.state);
-                }
-                (machine.applied, stats.log_bytes_since_snapshot.get())
-            });
-            drop(between_entries);
+            let step = self.step(&mut scans, finish).await;
             if let Some(saver) = &mut scans.1 {
-                self.archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
+                archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
             }
-            if let Some(end) = end {
-                break end;
+            match step {
+                Step::More => {}
+                Step::Done(end) => break end,
+                Step::Again => {
+                    archive.abandon_snapshot();
+                    scans = self.begin(new);
+                }
             }
         };
         let digest = scans.0.map(|digest| digest.to_string()).unwrap_or_default();

@@ -56,4 +56,9 @@ pub struct Stats {
     pub snapshot_failures: Figure,
     /// Bytes of events that are not yet written.
     pub history_backlog: Figure,
+    pub history_failures: Figure,
+    pub audit_checks: Figure,
+    pub audit_repairs: Figure,
+    /// When the last audit ended, or the server started.
+    pub audit_time: Figure,
 }

@@ -6,7 +6,7 @@
 
 use super::Row;
 use super::column::lengthen;
-use super::prefetch::prefetch;
+use super::hints::{discard, prefetch};
 
 const PAGE: usize = 32 << 10;
 
@@ -45,6 +45,8 @@ pub struct Arena {
     /// For each page handed out so far, whether it is being emptied.
     draining: Vec<bool>,
     spare_pages: Vec<usize>,
+    /// Spare pages that take no memory.
+    released_pages: Vec<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -62,6 +64,7 @@ impl Default for Arena {
             classes,
             draining: Vec::new(),
             spare_pages: Vec::new(),
+            released_pages: Vec::new(),
         }
     }
 }
@@ -92,7 +95,11 @@ impl Arena {
     /// Gives the class a page and returns its first slot.
     #[cold]
     fn add_page(&mut self, class: usize) -> usize {
-        let page = self.spare_pages.pop().unwrap_or_else(|| self.fresh_page());
+        let page = self
+            .spare_pages
+            .pop()
+            .or_else(|| self.released_pages.pop())
+            .unwrap_or_else(|| self.fresh_page());
         let (size, class) = (CLASS_BYTES[class], &mut self.classes[class]);
         class.pages.push(page);
         class.free.extend((1..PAGE / size).rev().map(|slot| page * PAGE + slot * size));
@@ -111,7 +118,7 @@ impl Arena {
         let surplus = |class: &Class, size: usize| class.free.len() / (PAGE / size);
         let all: usize =
             self.classes.iter().zip(CLASS_BYTES).map(|(c, size)| surplus(c, size)).sum();
-        if all <= 8 + self.draining.len() / 32 {
+        if all <= 8 + (self.draining.len() - self.released_pages.len()) / 32 {
             return false;
         }
         let mut holes = vec![0u16; self.draining.len()];
@@ -134,6 +141,17 @@ impl Arena {
                 self.spare_pages.push(page);
             }
         }
+    }
+
+    /// Hands back to the system up to `most` pages that hold nothing; says whether more are left.
+    pub fn release(&mut self, most: usize) -> bool {
+        let start = self.spare_pages.len().saturating_sub(most);
+        self.spare_pages.sort_unstable();
+        for run in self.spare_pages[start..].chunk_by(|a, b| a + 1 == *b) {
+            discard(&mut self.bytes[run[0] * PAGE..][..run.len() * PAGE]);
+        }
+        self.released_pages.extend(self.spare_pages.drain(start..));
+        start > 0
     }
 
     /// Bytes in the pages that hold blocks.

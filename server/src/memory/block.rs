@@ -12,7 +12,7 @@ use std::ops::Range;
 use wide::u16x32;
 
 use super::arena::{Arena, CLASS_BYTES, class_for};
-use super::prefetch::prefetch;
+use super::hints::prefetch;
 
 /// Bits in a row's value.
 pub const VALUE_BITS: u32 = 48;

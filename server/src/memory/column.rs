@@ -1,4 +1,4 @@
-use super::prefetch::prefetch;
+use super::hints::prefetch;
 
 /// Past its first small sizes, a buffer reserves at least this much address space at a time.
 /// Allocators give a block so large a mapping of its own, which takes no memory until it is

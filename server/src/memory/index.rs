@@ -5,7 +5,7 @@
 
 use wide::u32x8;
 
-use super::prefetch::prefetch;
+use super::hints::prefetch;
 
 const PIECES: usize = 256;
 

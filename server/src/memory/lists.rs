@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 
 use super::block::{Block, MAX_ROWS, Rows};
-use super::prefetch::prefetch;
+use super::hints::prefetch;
 use super::{Arena, Column, Row};
 
 /// How a list arranges its rows.
@@ -233,19 +233,34 @@ impl<O: Order> Lists<O> {
         &mut self.directories[directory]
     }
 
+    fn position_in(arena: &Arena, block: Block, row: Row) -> Option<usize> {
+        let (rows, mut found) = (block.rows(arena), None);
+        if O::SORTED {
+            return Some(rows.count_before(row))
+                .filter(|&at| at < rows.len() && rows.get(at) == row);
+        }
+        rows.search(row.id, |position, same_id| {
+            found = if same_id == row { Some(position) } else { found };
+        });
+        found
+    }
+
+    pub fn contains(&self, arena: &Arena, list: u32, row: Row) -> bool {
+        Self::position_in(arena, self.block_of(list, O::key(row)), row).is_some()
+    }
+
+    /// Sets a long list's length from its blocks, and says whether that changed it.
+    pub fn recount(&mut self, list: u32) -> bool {
+        let Shape::Long(directory) = self.heads.get(list).shape() else { return false };
+        let rows: usize = self.directories[directory].0.iter().map(|leaf| leaf.block.len()).sum();
+        let head = self.heads.get_mut(list);
+        std::mem::replace(head, Head(head.0 >> 32 << 32 | rows as u64)).len() != head.len()
+    }
+
     /// Removes a row, and says whether it was there.
     pub fn remove(&mut self, arena: &mut Arena, list: u32, row: Row) -> bool {
         let block = self.block_of(list, O::key(row));
-        let (rows, mut found) = (block.rows(arena), None);
-        if O::SORTED {
-            found =
-                Some(rows.count_before(row)).filter(|&at| at < rows.len() && rows.get(at) == row);
-        } else {
-            rows.search(row.id, |position, same_id| {
-                found = if same_id == row { Some(position) } else { found };
-            });
-        }
-        let Some(position) = found else { return false };
+        let Some(position) = Self::position_in(arena, block, row) else { return false };
         let (block, head) = (block.remove(arena, position), self.heads.get_mut(list));
         let Shape::Long(number) = head.shape() else {
             *head = Head(block.0);
@@ -393,6 +408,17 @@ impl Lists<ByTime> {
 }
 
 impl Lists<ById> {
+    /// The `limit` rows with the lowest ids from `from` on, however the list is cut into blocks.
+    pub fn first_rows(&self, arena: &Arena, list: u32, from: u32, limit: usize) -> Vec<Row> {
+        let (mut rows, mut next) = (Vec::new(), Some(from));
+        while let Some(from) = next.filter(|_| rows.len() < limit) {
+            next = self.stretch(arena, list, from, &mut rows);
+        }
+        rows.sort_unstable_by_key(|row| row.id);
+        rows.truncate(limit);
+        rows
+    }
+
     /// Calls `found` with the value of each row that has this id.
     #[inline(always)]
     pub fn search(&self, arena: &Arena, list: u32, id: u32, mut found: impl FnMut(u64)) {

@@ -4,10 +4,10 @@
 mod arena;
 mod block;
 mod column;
+mod hints;
 mod index;
 mod lists;
 mod names;
-mod prefetch;
 
 pub use arena::Arena;
 pub use block::{Row, Rows, VALUE_BITS};

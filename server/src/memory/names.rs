@@ -1,12 +1,14 @@
 //! Ids interned to dense numbers.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
 
 use ahash::RandomState;
 use plaudit_protocol::Id;
+use roaring::RoaringBitmap;
 
+use super::hints::prefetch;
 use super::index::Keys;
-use super::prefetch::prefetch;
 use super::{Column, Index};
 
 /// A word from here up is the place of a text. The few numbers that large are kept as texts.
@@ -15,15 +17,19 @@ const TEXT: u64 = 0xFF << 56;
 /// Starts the text of such a number; no id holds this byte.
 const LARGE_NUMBER: u8 = 0xFF;
 
+/// The word of a number that has no id.
+const NO_WORD: u64 = u64::MAX;
 const TEXT_CHUNK: usize = 1 << 20;
 
-/// Gives each id a number, in order of arrival. Numbers thus depend on the log alone, not on
-/// hashes or shards, and can break ties in lists.
+/// Gives each id the lowest free number. Numbers thus depend on the log alone, not on hashes or
+/// shards, and can break ties in lists.
 #[derive(Debug, Default)]
 pub struct Names {
     index: Index,
     store: Store,
     len: u32,
+    /// The numbers below `len` whose ids were forgotten.
+    free: RoaringBitmap,
 }
 
 #[derive(Debug, Default)]
@@ -33,6 +39,8 @@ struct Store {
     words: Column<u64>,
     /// Each text is a length byte and that many bytes, within one chunk.
     texts: Vec<Vec<u8>>,
+    /// The words of texts that were wiped, by length.
+    holes: BTreeMap<u8, Vec<u64>>,
 }
 
 /// A search under way. Taking many through each step in turn lets their cache misses overlap:
@@ -56,6 +64,20 @@ impl Names {
     /// Numbers run from 0 to below this.
     pub const CAPACITY: u32 = u32::MAX - 1;
 
+    /// What a free number has for a name. No id is this byte.
+    pub const NOBODY: Id<'static> = Id::Text(&[LARGE_NUMBER]);
+
+    /// Whether the number has an id.
+    #[inline]
+    pub fn has(&self, number: u32) -> bool {
+        number < self.len && self.store.words.get(number) != NO_WORD
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.free.len() == u64::from(self.len)
+    }
+
+    /// All numbers so far are below this.
     pub fn len(&self) -> u32 {
         self.len
     }
@@ -68,6 +90,7 @@ impl Names {
         self.len >= Self::CAPACITY
     }
 
+    #[inline(always)]
     pub fn has_room_for(&self, id: Id<'_>) -> bool {
         !self.is_full() || self.find(id).is_some()
     }
@@ -152,19 +175,58 @@ impl Names {
         }
     }
 
-    /// Gives the next number to an id that has none.
+    /// Gives a number to an id that has none.
     pub fn add(&mut self, lookup: Lookup, id: Id<'_>) -> u32 {
-        let (number, store) = (self.len, &mut self.store);
+        let Some(number) = self.free.min() else { return self.append(lookup, id) };
+        self.give(number, lookup, id);
+        number
+    }
+
+    /// Like [`add`](Self::add), with a number that no id ever had.
+    #[inline]
+    pub fn append(&mut self, lookup: Lookup, id: Id<'_>) -> u32 {
+        self.len += 1;
+        self.give(self.len - 1, lookup, id);
+        self.len - 1
+    }
+
+    #[inline]
+    fn give(&mut self, number: u32, lookup: Lookup, id: Id<'_>) {
+        let store = &mut self.store;
         *store.words.get_mut(number) = match id {
             Id::Number(small @ ..TEXT) => small,
             Id::Number(large) => {
                 store.push_text(&[&[LARGE_NUMBER], &large.to_le_bytes()[..]].concat())
             }
+            Self::NOBODY => {
+                self.free.insert(number);
+                return *store.words.get_mut(number) = NO_WORD;
+            }
             Id::Text(text) => store.push_text(text),
         };
-        self.len += 1;
+        if !self.free.is_empty() {
+            self.free.remove(number);
+        }
         self.index.insert(lookup.hash, number, store);
-        number
+    }
+
+    /// Frees a number, and wipes its id.
+    pub fn forget(&mut self, number: u32) {
+        self.rename(number, Self::NOBODY);
+    }
+
+    /// Gives a number below [`len`](Self::len) to another id.
+    pub fn rename(&mut self, number: u32, id: Id<'_>) {
+        if self.has(number) {
+            self.index.remove(self.store.hash(number), number, &self.store);
+            if let word @ TEXT.. = self.store.words.get(number) {
+                let text = self.store.text_mut(word);
+                text.fill(0);
+                let length = text.len() as u8;
+                self.store.holes.entry(length).or_default().push(word);
+            }
+        }
+        self.give(number, self.begin(id), id);
     }
 }
 
@@ -217,10 +279,23 @@ impl Store {
     #[inline(always)]
     fn text_onward(&self, word: u64) -> &[u8] {
         let place = (word - TEXT) as usize;
-        &self.texts[place / TEXT_CHUNK][place % TEXT_CHUNK..]
+        self.texts
+            .get(place / TEXT_CHUNK)
+            .map_or(&[1, LARGE_NUMBER], |chunk| &chunk[place % TEXT_CHUNK..])
+    }
+
+    fn text_mut(&mut self, word: u64) -> &mut [u8] {
+        let place = (word - TEXT) as usize;
+        let onward = &mut self.texts[place / TEXT_CHUNK][place % TEXT_CHUNK..];
+        let length = onward[0];
+        &mut onward[1..][..length.into()]
     }
 
     fn push_text(&mut self, text: &[u8]) -> u64 {
+        if let Some(word) = self.holes.get_mut(&(text.len() as u8)).and_then(Vec::pop) {
+            self.text_mut(word).copy_from_slice(text);
+            return word;
+        }
         match self.texts.last() {
             None => self.texts.push(Vec::new()),
             Some(last) if last.len() + text.len() < TEXT_CHUNK => {}

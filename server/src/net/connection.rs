@@ -110,13 +110,16 @@ pub async fn serve(
             .settle(pause, (length > 0).then_some(started))
             .await
             .map_err(io::Error::other)?;
+        if pause == Pause::Errand {
+            Box::pin(this.run_errand(&stop)).await?;
+        }
         if this.session.batch.replies.bytes.len() > MAX_REPLY_BYTES {
             return Err(io::Error::other("a transaction's replies are too large"));
         }
         goal = match pause {
             Pause::Starved => Goal::Input,
             Pause::Close => Goal::AllSent,
-            Pause::Full | Pause::Errand(_) => {
+            Pause::Full | Pause::Errand | Pause::Undecided => {
                 tokio::task::yield_now().await;
                 Goal::Room
             }
@@ -127,6 +130,31 @@ pub async fn serve(
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn unsent(&self) -> usize {
         self.session.batch.replies.bytes.len() - self.sent
+    }
+
+    /// Earlier replies leave meanwhile, and a client that hangs up ends a wait for events.
+    async fn run_errand(&mut self, stop: &CancellationToken) -> io::Result<()> {
+        let engine = self.session.service.engine.get().ok_or(ErrorKind::NotConnected)?;
+        let (mut errands, hurry) = (std::mem::take(&mut self.session.errands), stop.child_token());
+        let reply = {
+            let mut errand = pin!(errands.run(engine, self.session.batch.replies.dialect, &hurry));
+            let reply = poll_fn(|context| {
+                if let Poll::Ready(reply) = errand.as_mut().poll(context) {
+                    return Poll::Ready(reply.map_err(io::Error::other));
+                }
+                _ = self.poll_send(context)?;
+                while !hurry.is_cancelled() && self.input.len() - self.consumed < SMALL_REQUEST {
+                    if std::task::ready!(self.poll_receive(context))? == 0 {
+                        hurry.cancel();
+                    }
+                }
+                Poll::Pending
+            });
+            reply.await?
+        };
+        self.session.errands = errands;
+        self.session.deliver(reply);
+        Ok(())
     }
 
     fn may_keep_unfinished(&mut self) -> bool {
@@ -199,7 +227,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             return Err(io::Error::new(ErrorKind::TimedOut, "the client has stalled"));
         }
         if !is_waiting_for_client && self.idle_ticks > 1 {
-            self.session.batch.release();
+            self.session.release();
             self.input.shrink_to(LEAST_READ);
         }
         Ok(())

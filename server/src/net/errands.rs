@@ -1,67 +1,193 @@
 //! Commands that take long. A connection's later requests wait for them; other connections do not.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use plaudit_protocol::{Refusal, Request};
+use plaudit_protocol::{After, Dialect, Id, Refusal, Replies, Request, binary};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use super::session::Session;
-use crate::engine::{Engine, Stopped};
+use super::admit;
+use crate::engine::{Bookmark, Engine, EventQuery, PinnedBackup, Spool, Stopped};
+use crate::stored::Control;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
-    Digest,
-    Snapshot,
-    Backup,
-    BackupRead { file: u64, offset: u64 },
+/// As good as for ever, and no clock overflows on it.
+const LONGEST_BLOCK: Duration = Duration::from_hours(24 * 365);
+
+/// The errand that is due, and what earlier ones left for later ones.
+#[derive(Debug, Default)]
+pub struct Errands {
+    /// As a binary frame.
+    request: Vec<u8>,
+    backup: Option<Arc<PinnedBackup>>,
+    export: Option<Arc<Spool>>,
+    bookmark: Bookmark,
 }
 
-impl Errand {
-    pub fn of(request: &Request<'_>) -> Self {
-        match *request {
-            Request::Digest {} => Errand::Digest,
-            Request::Snapshot {} => Errand::Snapshot,
-            Request::Backup {} => Errand::Backup,
-            Request::BackupRead { file, offset } => Errand::BackupRead { file, offset },
+type Answer = Result<Result<(), Refusal>, Stopped>;
+
+impl Errands {
+    pub fn assign(&mut self, request: &Request<'_>) {
+        binary::put_request(&mut self.request, request);
+    }
+
+    /// Gives back the memory that only speed depends on.
+    pub fn release(&mut self) {
+        self.bookmark = Bookmark::default();
+    }
+
+    /// Gives the reply. `hurry` ends a wait for events.
+    pub async fn run(
+        &mut self,
+        engine: &Engine,
+        dialect: Dialect,
+        hurry: &CancellationToken,
+    ) -> Result<Replies, Stopped> {
+        let (frame, mut replies) = (std::mem::take(&mut self.request), Replies::new(dialect));
+        let request = binary::read_requests(&frame).next().ok_or(Stopped)?;
+        let answer = self.answer(engine, &request, &mut replies, hurry).await?;
+        answer.unwrap_or_else(|refusal| replies.refuse(&refusal));
+        Ok(replies)
+    }
+
+    async fn answer(
+        &mut self,
+        engine: &Engine,
+        request: &Request<'_>,
+        replies: &mut Replies,
+        hurry: &CancellationToken,
+    ) -> Answer {
+        Ok(match *request {
+            Request::Digest {} => {
+                return engine.digest().await.map(|digest| replies.text(digest)).map(Ok);
+            }
+            Request::Snapshot {} => engine.snapshot().await?.map(|()| replies.status("OK")),
+            Request::Audit { full } => {
+                let figures = engine.audit(full.is_some()).await?;
+                replies.integers(figures.map(|figure| figure as i64));
+                Ok(())
+            }
+            Request::Backup {} => self.back_up(engine, replies).await?,
+            Request::BackupRead { file, offset } => {
+                let read = move |backup: &PinnedBackup, replies: &mut Replies| {
+                    let piece = backup.backup.read(file, offset).map(|piece| replies.text(piece));
+                    piece.map_err(|error| {
+                        Refusal::err(format_args!("cannot read file {file}: {error}"))
+                    })
+                };
+                read_held(&self.backup, "BACKUP", replies, read).await?
+            }
+            Request::Export {} => {
+                self.export = None;
+                engine.export().await?.map(|export| {
+                    replies.array(2);
+                    replies.text(export.cursor.text());
+                    replies.unsigned(export.pages());
+                    self.export = Some(Arc::new(export));
+                })
+            }
+            Request::ExportRead { page } => {
+                read_held(&self.export, "EXPORT", replies, move |export, replies| {
+                    export.reply(page, replies)
+                })
+                .await?
+            }
+            Request::Events { after, limit, block, kind, target, user, created } => {
+                let (limit, with_created) = (limit.unwrap_or_default().items(), created.is_some());
+                let query = EventQuery { after, limit, kind, target, user, with_created };
+                self.read_events(engine, query, block, replies, hurry).await
+            }
+            Request::SetStanding { user, standing, seconds, only_normal } => {
+                match admit::term(seconds) {
+                    Ok(term) => {
+                        let control = Control::Standing {
+                            user,
+                            standing,
+                            term,
+                            only_normal: only_normal.is_some(),
+                        };
+                        engine.control(control).await?.map(|done| replies.integer(done))
+                    }
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            Request::Purge { scope } => {
+                engine.control(Control::Purge(scope)).await?.map(|count| replies.integer(count))
+            }
+            Request::Dismiss { flag } => {
+                // No flag has the id 0.
+                let id = if let Id::Number(id) = flag { id } else { 0 };
+                engine.control(Control::Dismiss(id)).await?.map(|done| replies.integer(done))
+            }
             _ => unreachable!("{:?} is not an errand", request.command()),
+        })
+    }
+
+    async fn back_up(&mut self, engine: &Engine, replies: &mut Replies) -> Answer {
+        Ok(engine.backup().await?.map(|pinned| {
+            replies.array(2);
+            replies.text(&pinned.digest);
+            replies.array(pinned.backup.files.len());
+            for (path, bytes) in &pinned.backup.files {
+                replies.array(2);
+                replies.text(path.as_os_str().as_encoded_bytes());
+                replies.unsigned(*bytes);
+            }
+            self.backup = Some(Arc::new(pinned));
+        }))
+    }
+
+    async fn read_events(
+        &mut self,
+        engine: &Engine,
+        mut query: EventQuery<'_>,
+        block: Option<u64>,
+        replies: &mut Replies,
+        hurry: &CancellationToken,
+    ) -> Result<(), Refusal> {
+        // As in Redis, 0 is no limit.
+        let wait = |millis| {
+            if millis == 0 {
+                LONGEST_BLOCK
+            } else {
+                Duration::from_millis(millis).min(LONGEST_BLOCK)
+            }
+        };
+        let deadline = block.map(|millis| Instant::now() + wait(millis));
+        loop {
+            let found = engine.events(query, &mut self.bookmark).await?;
+            let more = match deadline.filter(|&deadline| {
+                found.count == 0 && found.is_at_end && Instant::now() < deadline
+            }) {
+                Some(deadline) => {
+                    hurry
+                        .run_until_cancelled(timeout_at(deadline, engine.more_events(found.next)))
+                        .await
+                }
+                None => None,
+            };
+            if more != Some(Ok(())) {
+                found.reply(replies);
+                return Ok(());
+            }
+            query.after = Some(After::Cursor(found.next));
         }
     }
 }
 
-impl Session<'_> {
-    pub(super) async fn run_errand(
-        &mut self,
-        engine: &Engine,
-        errand: Errand,
-    ) -> Result<(), Stopped> {
-        let replies = &mut self.batch.replies;
-        let outcome = match errand {
-            Errand::Digest => return engine.digest().await.map(|digest| replies.text(digest)),
-            Errand::Snapshot => engine.snapshot().await?.map(|()| replies.status("OK")),
-            Errand::Backup => engine.backup().await?.map(|(digest, backup)| {
-                replies.array(2);
-                replies.text(digest);
-                replies.array(backup.files.len());
-                for (path, bytes) in &backup.files {
-                    replies.array(2);
-                    replies.text(path.as_os_str().as_encoded_bytes());
-                    replies.unsigned(*bytes);
-                }
-                self.backup = Some(Arc::new(backup));
-            }),
-            Errand::BackupRead { file, offset } => match self.backup.clone() {
-                None => {
-                    Err(Refusal::err("BACKUPREAD needs a BACKUP first, on the same connection"))
-                }
-                Some(backup) => {
-                    let piece = tokio::task::spawn_blocking(move || backup.read(file, offset));
-                    let piece = piece.await.or(Err(Stopped))?.map(|piece| replies.text(piece));
-                    piece.map_err(|error| {
-                        Refusal::err(format_args!("cannot read file {file}: {error}"))
-                    })
-                }
-            },
-        };
-        outcome.unwrap_or_else(|refusal| replies.refuse(&refusal));
-        Ok(())
-    }
+/// Reads from the disk what an earlier `command` left.
+async fn read_held<T: Send + Sync + 'static>(
+    held: &Option<Arc<T>>,
+    command: &str,
+    replies: &mut Replies,
+    read: impl FnOnce(&T, &mut Replies) -> Result<(), Refusal> + Send + 'static,
+) -> Answer {
+    let Some(held) = held.clone() else {
+        return Ok(Err(Refusal::err(format_args!(
+            "{command}READ must follow {command} on the same connection"
+        ))));
+    };
+    let mut own = Replies::new(replies.dialect);
+    let read = tokio::task::spawn_blocking(move || read(&held, &mut own).map(|()| own));
+    Ok(read.await.or(Err(Stopped))?.map(|own| *replies = own))
 }

@@ -67,7 +67,10 @@ pub fn readings(service: &Service) -> Vec<Reading> {
         let stats = engine.stats();
         let (index, events, [tokens, clients, views]) =
             engine.inspect(|state, index| (index, state.events.events, state.remembered()));
-        let snapshot_age = unix_millis().saturating_sub(stats.snapshot_time.get()) / 1000;
+        let [standings, jobs, flags, raised] = engine.inspect(|state, _| {
+            [state.standings.len(), state.jobs.len(), state.flags.len(), state.flags.raised]
+        });
+        let age = |time: &Figure| unix_millis().saturating_sub(time.get()) / 1000;
         readings.extend([
             ("log_index", "The last log entry applied", index),
             ("log_refusing", "1 while the disk takes no writes", stats.log_refusing.get()),
@@ -85,14 +88,39 @@ pub fn readings(service: &Service) -> Vec<Reading> {
             (
                 "snapshot_age_seconds",
                 "Since the newest snapshot, or the start if there is none",
-                snapshot_age,
+                age(&stats.snapshot_time),
             ),
             (
                 "snapshot_failures_total",
                 "Snapshots that could not be written",
                 stats.snapshot_failures.get(),
             ),
-            ("events_total", "Changes ever made to records", events),
+            ("events_total", "Events ever made", events),
+            (
+                "history_failures_total",
+                "Times that old events could not be archived or removed",
+                stats.history_failures.get(),
+            ),
+            ("audit_checked_total", "Targets that audits have checked", stats.audit_checks.get()),
+            (
+                "audit_repaired_total",
+                "Targets and totals that audits have repaired",
+                stats.audit_repairs.get(),
+            ),
+            (
+                "audit_age_seconds",
+                "Since the last audit ended, or the start if none has",
+                age(&stats.audit_time),
+            ),
+            ("standings", "Users who are held or banned", standings),
+            ("jobs", "Changes of standing and purges under way", jobs),
+            ("flags", "Open flags", flags),
+            ("flags_raised_total", "Flags ever raised", raised),
+            (
+                "rule_items",
+                "What the rules remember of the last minute",
+                service.rules.remembered.get(),
+            ),
             ("tokens", "ID tokens remembered", tokens as u64),
             ("clients", "Clients whose numbered writes are remembered", clients as u64),
             ("recent_views", "Views remembered for a view_window", views as u64),

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
 use crate::quota::Quota;
+use crate::rules::Rules;
 use crate::settings::Settings;
 use metrics::Traffic;
 
@@ -35,6 +36,7 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 pub struct Service {
     pub settings: Settings,
     pub quota: Arc<Quota>,
+    pub rules: Arc<Rules>,
     tls: Option<TlsAcceptor>,
     engine: OnceLock<Engine>,
     loaded: CancellationToken,
@@ -43,7 +45,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+    pub fn new(settings: Settings, rules: Arc<Rules>) -> anyhow::Result<Self> {
         Ok(Self {
             quota: Arc::new(Quota::new(settings.max_memory)),
             tls: settings
@@ -52,6 +54,7 @@ impl Service {
                 .map(|(certificate, key)| tls::acceptor(certificate, key))
                 .transpose()?,
             settings,
+            rules,
             engine: OnceLock::new(),
             loaded: CancellationToken::new(),
             started: Instant::now(),

@@ -1,20 +1,19 @@
 //! What one connection's requests mean, apart from how their bytes move.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use plaudit_protocol::{
-    Class, Code, Command, Decoded, Decoder, Dialect, FrameError, Refusal, Request, binary,
+    Class, Code, Command, Decoded, Decoder, Dialect, FrameError, Refusal, Replies, Request, binary,
 };
 
-use super::errands::Errand;
+use super::errands::Errands;
 use super::transaction::Transaction;
 use super::{Service, admit};
 use crate::access::Role;
-use crate::engine::{Batch, Stopped};
+use crate::engine::{Batch, Engine, Stopped};
 use crate::machine::unix_millis;
+use crate::rules::{Guard, Verdict};
 use crate::state::Growth;
-use crate::store::Backup;
 use crate::stored::{Numbers, Op};
 
 /// A turn ends at this much queued work or this many bytes of replies, so that one connection
@@ -29,7 +28,9 @@ pub enum Pause {
     Starved,
     Full,
     /// Later requests wait until this is done.
-    Errand(Errand),
+    Errand,
+    /// The next request is left for another turn, since the rules need outcomes to judge it.
+    Undecided,
     Close,
 }
 
@@ -49,7 +50,8 @@ pub struct Session<'a> {
     /// `None` until signed in.
     pub(super) role: Option<Role>,
     pub(super) transaction: Option<Transaction<'a>>,
-    pub(super) backup: Option<Arc<Backup>>,
+    pub(super) errands: Errands,
+    pub(super) guard: Guard<'a>,
     /// For the next write.
     numbers: Option<Numbers>,
     decoder: Decoder,
@@ -63,7 +65,8 @@ impl<'a> Session<'a> {
             id,
             name: None,
             role: service.settings.users.is_open().then_some(Role::Admin),
-            backup: None,
+            errands: Errands::default(),
+            guard: Guard::new(&service.rules),
             numbers: None,
             transaction: None,
             decoder: Decoder::default(),
@@ -76,6 +79,7 @@ impl<'a> Session<'a> {
         let mut decoder = std::mem::take(&mut self.decoder);
         let full_at = self.batch.replies.bytes.len() + TURN_BYTES;
         let turn = Turn { now: unix_millis(), allowed: self.service.quota.allowed() };
+        self.guard.begin_turn();
         let (mut consumed, commands) = (0, &self.service.traffic.commands);
         // Counted by runs of one command, since other threads share the counters.
         let mut run = (Command::Like, 0);
@@ -112,6 +116,10 @@ impl<'a> Session<'a> {
             match decoded {
                 Decoded::Request(request) => match self.handle(request, turn) {
                     Ok(None) => {}
+                    Ok(Some(Pause::Undecided)) => {
+                        (consumed, run.1) = (consumed - length, run.1 - 1);
+                        break Pause::Undecided;
+                    }
                     Ok(Some(pause)) => break pause,
                     Err(refusal) => self.refuse(&refusal),
                 },
@@ -131,26 +139,44 @@ impl<'a> Session<'a> {
         (consumed, pause)
     }
 
-    /// Does what the turn left waiting, after which all its requests have replies.
+    /// Runs what the turn queued, after which all its requests but an errand have replies.
     pub async fn settle(&mut self, pause: Pause, started: Option<Instant>) -> Result<(), Stopped> {
         let Service { engine, traffic, .. } = self.service;
         // Nothing is queued while the data is loading.
         if let Some(engine) = engine.get() {
-            let timings = &traffic.turns[usize::from(self.batch.writes() > 0)];
+            let has_writes = self.batch.writes() > 0;
             if !self.batch.is_empty() {
+                self.batch.outcomes = self.guard.is_watching().then(Vec::new);
                 engine.run(&mut self.batch).await?;
             }
-            started.inspect(|&started| timings.observe(started));
-            if let Pause::Errand(errand) = pause {
-                Box::pin(self.run_errand(engine, errand)).await?;
+            self.guard.end_turn(&self.batch.outcomes.take().unwrap_or_default(), engine);
+            started.inspect(|&started| traffic.turns[usize::from(has_writes)].observe(started));
+            // Then the outcomes are another connection's, and come within about a sync.
+            if pause == Pause::Undecided && !has_writes {
+                tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }
-        self.batch
-            .replies
-            .refusals
-            .drain(..)
-            .for_each(|code| traffic.refusals[code as usize].add(1));
+        self.count_refusals();
         Ok(())
+    }
+
+    /// Takes an errand's reply.
+    pub fn deliver(&mut self, mut reply: Replies) {
+        self.batch.replies.bytes.append(&mut reply.bytes);
+        self.batch.replies.refusals.append(&mut reply.refusals);
+        self.count_refusals();
+    }
+
+    fn count_refusals(&mut self) {
+        let (codes, counters) = (&mut self.batch.replies.refusals, &self.service.traffic.refusals);
+        codes.drain(..).for_each(|code| counters[code as usize].add(1));
+    }
+
+    /// Gives back the buffers of a session that has nothing queued or unsent.
+    pub fn release(&mut self) {
+        self.batch.release();
+        self.guard.release();
+        self.errands.release();
     }
 
     #[cold]
@@ -180,6 +206,41 @@ impl<'a> Session<'a> {
         Some(std::mem::replace(next, Numbers { first: next.first.wrapping_add(1), ..*next }))
     }
 
+    #[inline(always)]
+    fn write(
+        &mut self,
+        engine: &Engine,
+        request: &Request<'_>,
+        numbers: Option<Numbers>,
+        turn: Turn,
+    ) -> Result<Option<Pause>, Refusal> {
+        let op = admit::write(request, turn.now, &self.service.settings);
+        if let Some(open) = &mut self.transaction {
+            return open
+                .queue_write(&mut self.batch, op, admit::sources(request), &self.guard)
+                .map(|()| None);
+        }
+        let op = op?;
+        if turn.allowed < Growth::Data {
+            engine.check_growth(&[op, numbers.map_or(op, Op::Numbers)], turn.allowed)?;
+        }
+        if let (true, Op::Vote(vote)) = (self.guard.is_on(), &op) {
+            let position = self.batch.writes()
+                + usize::from(numbers.is_some_and(|numbers| !self.batch.continues(numbers)));
+            match self.guard.admit(vote, admit::sources(request), position, engine) {
+                Ok(()) => {}
+                Err(Verdict::Refuse(refusal)) => return Err(refusal),
+                Err(Verdict::Wait) => {
+                    self.numbers = numbers;
+                    return Ok(Some(Pause::Undecided));
+                }
+            }
+        }
+        numbers.inspect(|&numbers| self.batch.number(numbers));
+        self.batch.push_write(&op);
+        Ok(None)
+    }
+
     /// The one gate that every request passes.
     #[inline(always)]
     fn handle(&mut self, request: &Request<'_>, turn: Turn) -> Result<Option<Pause>, Refusal> {
@@ -192,29 +253,7 @@ impl<'a> Session<'a> {
         let engine =
             || engine.ok_or_else(|| Refusal::new(Code::Loading, "Plaudit is loading its data"));
         match (class, request) {
-            (Class::Write, _) => {
-                match (
-                    engine()?,
-                    admit::write(request, turn.now, &self.service.settings),
-                    &mut self.transaction,
-                ) {
-                    (engine, op, None) => {
-                        let op = op?;
-                        if turn.allowed < Growth::Data {
-                            engine.check_growth(
-                                &[op, numbers.map_or(op, Op::Numbers)],
-                                turn.allowed,
-                            )?;
-                        }
-                        numbers.inspect(|&numbers| self.batch.number(numbers));
-                        self.batch.push_write(&op);
-                    }
-                    (_, op, Some(open)) => open.queue(&mut self.batch, |inner| match op {
-                        Ok(op) => inner.push_write(&op),
-                        Err(refusal) => inner.push_refusal(refusal),
-                    })?,
-                }
-            }
+            (Class::Write, _) => return self.write(engine()?, request, numbers, turn),
             (Class::Read, _) | (_, Request::Ping { .. } | Request::Echo { .. }) => {
                 let engine = engine()?;
                 match &mut self.transaction {
@@ -235,7 +274,7 @@ impl<'a> Session<'a> {
                 return Err(Refusal::err("MULTI cannot follow SEQUENCE on a connection"));
             }
             (_, Request::Multi {}) => engine().map(|_| self.begin_transaction())?,
-            (_, Request::Exec {}) => self.execute_transaction(engine()?, turn)?,
+            (_, Request::Exec {}) => return self.execute_transaction(engine()?, turn),
             (_, Request::Discard {}) => self.discard_transaction()?,
             (_, Request::Quit {}) => {
                 self.batch.direct().status("OK");
@@ -249,7 +288,11 @@ impl<'a> Session<'a> {
                 self.numbers = Some(admit::numbers(client, first, answered, age.unwrap_or(0))?);
                 self.batch.direct().status("OK");
             }
-            (Class::Admin, _) => return engine().map(|_| Some(Pause::Errand(Errand::of(request)))),
+            (Class::Admin | Class::Moderate | Class::History, _) => {
+                engine()?;
+                self.errands.assign(request);
+                return Ok(Some(Pause::Errand));
+            }
             _ => self.keep_house(request)?,
         }
         Ok(None)

@@ -4,10 +4,12 @@
 use plaudit_protocol::limits::TRANSACTION_COMMANDS;
 use plaudit_protocol::{Code, Refusal};
 
-use super::session::{Session, Turn};
+use super::session::{Pause, Session, Turn};
 use crate::engine::{Batch, Engine};
 use crate::quota::Claim;
+use crate::rules::{Guard, Sources, Verdict, Watchlist};
 use crate::state::Growth;
+use crate::stored::Op;
 
 /// Room for the most commands with the longest ids.
 const MAX_BYTES: usize = 96 << 20;
@@ -18,6 +20,7 @@ const CLAIM_BYTES: usize = 4 << 10;
 #[derive(Debug)]
 pub struct Transaction<'a> {
     queued: Batch,
+    watched: Watchlist,
     commands: usize,
     spoiled: bool,
     claim: Claim<'a>,
@@ -27,7 +30,24 @@ impl Transaction<'_> {
     /// Marks the transaction as one that `EXEC` will drop.
     pub fn spoil(&mut self) {
         (self.queued, self.commands, self.spoiled) = (Batch::default(), 0, true);
+        self.watched = Watchlist::default();
         self.claim.set(0);
+    }
+
+    pub fn queue_write(
+        &mut self,
+        outer: &mut Batch,
+        op: Result<Op<'_>, Refusal>,
+        sources: Sources<'_>,
+        guard: &Guard<'_>,
+    ) -> Result<(), Refusal> {
+        if let (Ok(Op::Vote(vote)), false) = (&op, self.spoiled) {
+            guard.watch(vote, sources, self.queued.writes(), &mut self.watched);
+        }
+        self.queue(outer, |inner| match op {
+            Ok(op) => inner.push_write(&op),
+            Err(refusal) => inner.push_refusal(refusal),
+        })
     }
 
     /// Queues one command by `push`, and acknowledges it in `outer`.
@@ -45,7 +65,8 @@ impl Transaction<'_> {
                 "a transaction holds at most {TRANSACTION_COMMANDS} commands and {MAX_BYTES} bytes"
             )));
         }
-        self.claim.set(self.queued.queued_bytes() / CLAIM_BYTES * CLAIM_BYTES);
+        self.claim
+            .set((self.queued.queued_bytes() + self.watched.bytes()) / CLAIM_BYTES * CLAIM_BYTES);
         if self.claim.is_excessive() {
             return Err(Refusal::new(
                 Code::OutOfMemory,
@@ -64,8 +85,13 @@ impl Session<'_> {
             return self.batch.direct().refuse(&Refusal::err("MULTI calls can not be nested"));
         }
         let claim = self.service.quota.queued_transactions.claim();
-        self.transaction =
-            Some(Transaction { queued: Batch::default(), commands: 0, spoiled: false, claim });
+        self.transaction = Some(Transaction {
+            queued: Batch::default(),
+            watched: Watchlist::default(),
+            commands: 0,
+            spoiled: false,
+            claim,
+        });
         self.batch.direct().status("OK");
     }
 
@@ -73,7 +99,7 @@ impl Session<'_> {
         &mut self,
         engine: &Engine,
         turn: Turn,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Pause>, Refusal> {
         let open = self.transaction.take().ok_or_else(|| Refusal::err("EXEC without MULTI"))?;
         if open.spoiled {
             return Err(Refusal::new(
@@ -86,8 +112,23 @@ impl Session<'_> {
                 .check_growth(&open.queued.ops(), turn.allowed)
                 .map_err(|cause| cause.aborting())?;
         }
+        if self.guard.is_on() {
+            match self.guard.admit_all(
+                &open.watched,
+                &open.queued.ops(),
+                self.batch.writes(),
+                engine,
+            ) {
+                Ok(()) => {}
+                Err(Verdict::Refuse(cause)) => return Err(cause.aborting()),
+                Err(Verdict::Wait) => {
+                    self.transaction = Some(open);
+                    return Ok(Some(Pause::Undecided));
+                }
+            }
+        }
         self.batch.push_transaction(&open.queued, open.commands);
-        Ok(())
+        Ok(None)
     }
 
     pub(super) fn discard_transaction(&mut self) -> Result<(), Refusal> {

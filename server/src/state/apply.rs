@@ -1,13 +1,14 @@
 //! Applies logged operations.
 
-use plaudit_protocol::Kind;
+use plaudit_protocol::{Kind, Standing};
 
+use super::changes::Cause;
 use super::expiring::{Item, Key};
 use super::kinds::KindNumber;
-use super::likes::{Ballot, Change, MAX_TIME, Record, Status};
+use super::likes::{Ballot, Change, MAX_TIME, Record};
 use super::{KindType, Outcome, State, tokens};
 use crate::memory::{Lookup, Names};
-use crate::stored::{Action, Event, How, Op, Stamp, Tally, Vote};
+use crate::stored::{Control, How, Op, Stamp, Tally, Vote};
 
 /// Operations that go through the phases together: few enough for their working set to stay cached.
 const RUN: usize = 4096;
@@ -44,6 +45,9 @@ impl State {
     /// Applies some or all of an entry's operations in order, and appends the outcome of each.
     pub fn apply(&mut self, stamp: Stamp, mut ops: &[Op<'_>], outcomes: &mut Vec<Outcome>) {
         self.clock = self.clock_at(stamp);
+        if stamp.epoch != self.stamp.epoch {
+            self.epochs.begin(self.events.events, stamp.epoch);
+        }
         self.stamp = stamp;
         self.tokens.expire(stamp.uptime, 2 * ops.len());
         if let Some(journal) = &mut self.journal {
@@ -61,8 +65,8 @@ impl State {
     }
 
     /// Moves on with the stamps' times, but never back.
-    fn clock_at(&self, stamp: Stamp) -> u64 {
-        self.clock.saturating_add(stamp.time.saturating_sub(self.stamp.time)).min(u64::MAX / 2)
+    pub(super) fn clock_at(&self, stamp: Stamp) -> u64 {
+        self.clock.saturating_add(stamp.time.saturating_sub(self.stamp.time)).min(u64::MAX / 16)
     }
 
     /// Whether an `Op::Expire` with this stamp would free anything.
@@ -92,17 +96,29 @@ impl State {
         let data = match op {
             _ if key.is_some_and(|key| self.find_token(key).is_some()) => return Growth::None,
             Op::Vote(vote) => {
-                let becomes_liked = |old: Record| {
-                    Record::after_vote(Some(old), vote.liked, vote.at, 0).liked() && !old.liked()
-                };
-                let adds = self.record(vote.kind, vote.target, vote.user).is_none_or(becomes_liked);
+                let old = self.record(vote.kind, vote.target, vote.user);
+                let adds = old.is_none() || Record::is_new_like(old, vote);
                 if adds { Growth::Data } else { Growth::None }
             }
             Op::Tally(tally) => self.tally_growth(tally),
             Op::Numbers(numbers) if self.clients.get(numbers.client).is_none() => Growth::Token,
-            Op::Numbers(_) | Op::Expire => Growth::None,
+            // Bans go on a little longer than likes, since a flood may be what fills the memory.
+            Op::Control(Control::Standing { user, standing, .. })
+                if *standing != Standing::Normal && self.standing(*user) == Standing::Normal =>
+            {
+                Growth::Token
+            }
+            Op::Control(_) | Op::Numbers(_) | Op::Expire => Growth::None,
         };
         data.max(if key.is_some() { Growth::Token } else { Growth::None })
+    }
+
+    /// Whether the vote would be a new like if it were applied now.
+    pub fn makes_new_like(&self, vote: &Vote<'_>) -> bool {
+        Record::is_new_like(self.record(vote.kind, vote.target, vote.user), vote)
+            && self.standing(vote.user) != Standing::Banned
+            && tokens::key(&Op::Vote(*vote), &mut Vec::new())
+                .is_none_or(|key| self.find_token(key).is_none())
     }
 
     fn find_token(&self, key: Key) -> Option<u64> {
@@ -117,7 +133,15 @@ impl State {
                 self.look_ahead(&ops[position..], &mut run.ahead);
             }
             let ahead = run.ahead.pop().flatten();
-            if self.numbering.remaining > 0 && matches!(op, Op::Vote(_) | Op::Tally(_)) {
+            // Moderation needs the records as the votes before it leave them.
+            if matches!(op, Op::Control(_)) {
+                if !run.ballots.is_empty() {
+                    applied = position;
+                    break;
+                }
+                (run.ahead, run.voted_kind) = (Vec::new(), None);
+            }
+            if self.numbering.remaining > 0 && !matches!(op, Op::Numbers(_) | Op::Expire) {
                 match self.clients.take(&mut self.numbering) {
                     Ok(number) => run.numbered.push((position, self.numbering.client, number)),
                     Err(outcome) => {
@@ -129,6 +153,7 @@ impl State {
             let outcome = match op {
                 Op::Vote(vote) => self.admit_vote(op, vote, position, &mut run),
                 Op::Tally(tally) => self.apply_tally(op, tally, ahead, position, &mut run),
+                Op::Control(control) => Ok(self.control(control)),
                 // The replies that a resent write needs may be waiting in this very run.
                 Op::Numbers(numbers)
                     if !run.numbered.is_empty() && self.clients.is_repeat(numbers) =>
@@ -212,8 +237,14 @@ impl State {
     }
 
     pub(super) fn add_kind(&mut self, kind: Kind<'_>, kind_type: KindType) -> KindNumber {
-        self.shards.add_kind();
-        self.kinds.add(kind, kind_type)
+        let number = self.kinds.next_number();
+        if number < self.kinds.len() {
+            self.upset_scan()
+        } else {
+            self.shards.add_kind()
+        }
+        self.kinds.add(number, kind, kind_type);
+        number
     }
 
     /// An admitted vote's outcome is filled in once the run's votes are cast.
@@ -226,23 +257,19 @@ impl State {
         run: &mut Run<'a>,
     ) -> Result<Outcome, Outcome> {
         let key = if vote.token.is_some() { self.check_token(op, position, run)? } else { None };
-        let kind = match run.voted_kind {
-            // Operations that share a kind's name in the entry share it in memory too.
-            Some((name, kind)) if std::ptr::eq(name.0, vote.kind.0) => kind,
-            _ => {
-                let kind =
-                    self.kind_for(vote.kind, self.kinds.find(vote.kind), &[KindType::Likes])?;
-                let names = &self.kinds[kind];
-                if !(names.users.has_room_for(vote.user) && names.targets.has_room_for(vote.target))
-                {
-                    return Err(Outcome::TooManyNames);
-                }
-                run.ballots.reserve(if run.ballots.is_empty() { 256 } else { 0 });
-                run.voted_kind.insert((vote.kind, kind)).1
-            }
-        };
+        let known = self.kinds.find_again(vote.kind, &mut run.voted_kind);
+        let standing = self.standing(vote.user);
+        if standing == Standing::Banned && vote.liked && vote.import.is_none() {
+            return Err(Outcome::Banned);
+        }
+        let kind = self.kind_for(vote.kind, known, &[KindType::Likes])?;
+        let names = &self.kinds[kind];
+        if !(names.users.has_room_for(vote.user) && names.targets.has_room_for(vote.target)) {
+            return Err(Outcome::TooManyNames);
+        }
+        run.ballots.reserve(if run.ballots.is_empty() { 256 } else { 0 });
         self.keep_token(key, position, run);
-        run.ballots.push(Ballot::new(vote, kind, position as u32));
+        run.ballots.push(Ballot::new(vote, kind, position as u32, standing != Standing::Normal));
         Ok(Outcome::Done)
     }
 
@@ -262,8 +289,8 @@ impl State {
         }
         let types: &[KindType] = match tally.how {
             How::Bump { .. } => &[KindType::Counter],
-            How::Set(_) => &[KindType::Counter, KindType::Views],
-            How::View { .. } => &[KindType::Views],
+            How::Set(_) | How::Load { sketch: None, .. } => &[KindType::Counter, KindType::Views],
+            How::View { .. } | How::Load { .. } => &[KindType::Views],
         };
         let kind = self.kind_for(tally.kind, known, types)?;
         let outcome = self.tally(kind, tally, ahead.map(|(_, lookup)| lookup))?;
@@ -271,26 +298,23 @@ impl State {
         Ok(outcome)
     }
 
-    /// Tells the history and any scan of the ballot's change.
     #[inline(always)]
     fn conclude(&mut self, ballot: &Ballot<'_>) -> Outcome {
         let Ballot { vote, change: change @ Change { pair, old, new }, count, .. } = ballot;
-        let (was_liked, liked) = (old.is_some_and(|r| r.liked()), new.is_some_and(|r| r.liked()));
-        if let Some(record) = new.filter(|_| old != new) {
+        let is_imported = vote.import.is_some();
+        if old != new {
             self.most_names = self.most_names.max(pair.user).max(pair.target);
-            self.events.push(&Event {
-                time: record.updated,
-                action: if liked { Action::Like } else { Action::Unlike },
-                kind: vote.kind,
-                target: vote.target,
-                user: vote.user,
-                delta: i8::from(liked) - i8::from(was_liked),
-                first: liked && old.is_none_or(|old| old.status == Status::NeverLiked),
-            });
-            if let Some(journal) = &mut self.journal {
-                journal.changes.push(*change);
-            }
+            self.announce(
+                change,
+                *count,
+                Cause::Vote { ids: [vote.target, vote.user], is_imported },
+            );
         }
-        Outcome::Voted { count: *count, liked, changed: liked != was_liked }
+        if is_imported {
+            return Outcome::Value((old != new).into());
+        }
+        let (was_liked, liked) = (old.is_some_and(|r| r.liked()), new.is_some_and(|r| r.liked()));
+        let new_liker = (liked && !was_liked).then_some(pair.user);
+        Outcome::Voted { count: *count, liked, changed: liked != was_liked, new_liker }
     }
 }

@@ -94,7 +94,7 @@ impl Clients {
         let client = self.by_id.get(&numbering.client).filter(|client| number >= client.floor);
         let replies = &client.ok_or(Outcome::Forgotten)?.replies;
         let found = replies.binary_search_by_key(&number, |(number, _)| *number);
-        Err(found.map_or(Outcome::Overtaken, |position| replies[position].1))
+        Err(found.map_or(Outcome::Overtaken, |position| replies[position].1.repeated()))
     }
 
     pub fn remember(&mut self, id: u128, replies: impl Iterator<Item = (u64, Outcome)>) {

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use plaudit_protocol::Id;
 use siphasher::sip128::SipHasher13;
 
-use super::kinds::KindNumber;
+use super::kinds::KindNames;
 use super::likes::{Change, Pair};
+use super::moderation::standing_of;
 use super::tallies::{SPARSE_COUPONS, TallyChange};
 use super::{Journal, KindType, Record, Scan, Side, State};
 use crate::stored::Put;
@@ -26,11 +28,7 @@ pub struct Digest {
 
 impl Digest {
     pub fn new(state: &State) -> Self {
-        let side = |kind| {
-            if state.kinds[kind].kind_type == KindType::Likes { Side::User } else { Side::Target }
-        };
-        let users =
-            (0..state.kinds.len()).map(|kind| state.kinds[kind].of(side(kind)).len()).collect();
+        let users = (0..state.kinds.len()).map(|kind| state.kinds[kind].owners().len()).collect();
         Self { sum: 0, sketches: 0, next: Pair::default(), users, scratch: Vec::new() }
     }
 
@@ -41,13 +39,18 @@ impl Digest {
         digest
     }
 
-    fn hash(&mut self, state: &State, pair: Pair, record: Option<Record>) -> u128 {
+    fn hash(
+        &mut self,
+        names: &KindNames,
+        [target, user]: [Id<'_>; 2],
+        record: Option<Record>,
+    ) -> u128 {
         let Some(record) = record else { return 0 };
-        let (names, bytes) = (&state.kinds[pair.kind], &mut self.scratch);
+        let bytes = &mut self.scratch;
         bytes.clear();
         bytes.put_text(&names.name);
-        bytes.put_id(names.targets.name(pair.target));
-        bytes.put_id(names.users.name(pair.user));
+        bytes.put_id(target);
+        bytes.put_id(user);
         bytes.push(record.liked().into());
         bytes.put_uint(record.created, 8);
         bytes.put_uint(record.updated, 8);
@@ -56,18 +59,15 @@ impl Digest {
 
     /// Accounts for a target's value going from `old` to `new`, and its sketch's fingerprint
     /// growing by `step`.
-    fn add_tally(
-        &mut self,
-        state: &State,
-        kind: KindNumber,
-        target: u32,
-        [old, new]: [i64; 2],
-        step: u64,
-    ) {
-        let (names, bytes) = (&state.kinds[kind], &mut self.scratch);
+    fn add_tally(&mut self, names: &KindNames, target: Id<'_>, values: [i64; 2], step: u64) {
+        // When a standing ends depends on the server's clock.
+        let is_standing = names.kind_type == KindType::Standings;
+        let [old, new] =
+            values.map(|value| if is_standing { standing_of(value) as i64 } else { value });
+        let bytes = &mut self.scratch;
         bytes.clear();
         bytes.put_text(&names.name);
-        bytes.put_id(names.targets.name(target));
+        bytes.put_id(target);
         let hash = |value: i64| SipHasher13::new_with_keys(value as u64, 1).hash(bytes).as_u128();
         let [old, new] = [old, new].map(|value| if value == 0 { 0 } else { hash(value) });
         self.sum = self.sum.wrapping_add(new).wrapping_sub(old);
@@ -83,15 +83,23 @@ impl Digest {
 
 impl Scan for Digest {
     fn advance(&mut self, state: &State, journal: &Journal) -> bool {
-        for &Change { pair, old, new } in &journal.changes {
+        for (position, &Change { pair, old, new }) in journal.changes.iter().enumerate() {
             if !self.is_ahead(pair) {
-                let step = self.hash(state, pair, new).wrapping_sub(self.hash(state, pair, old));
+                let id = |side, number| journal.id_at(state, (pair.kind, side, number), position);
+                let (names, ids) = (
+                    &state.kinds[pair.kind],
+                    [id(Side::Target, pair.target), id(Side::User, pair.user)],
+                );
+                let step = self.hash(names, ids, new).wrapping_sub(self.hash(names, ids, old));
                 self.sum = self.sum.wrapping_add(step);
             }
         }
-        for &TallyChange { kind, target, old, new, fingerprint_step, .. } in &journal.tallies {
+        for (position, &TallyChange { kind, target, old, new, fingerprint_step, .. }) in
+            journal.tallies.iter().enumerate()
+        {
             if !self.is_ahead(Pair { kind, user: target, target: 0 }) {
-                self.add_tally(state, kind, target, [old, new], fingerprint_step);
+                let id = journal.id_at(state, (kind, Side::Target, target), position);
+                self.add_tally(&state.kinds[kind], id, [old, new], fingerprint_step);
             }
         }
         let mut work = 0;
@@ -105,11 +113,11 @@ impl Scan for Digest {
                 continue;
             }
             let (arena, part, list) = state.shards.home(kind, user);
-            if state.kinds[kind].kind_type != KindType::Likes {
+            let names = &state.kinds[kind];
+            if names.kind_type != KindType::Likes {
                 self.add_tally(
-                    state,
-                    kind,
-                    user,
+                    names,
+                    names.targets.name(user),
                     [0, part.tallies.value(list)],
                     part.tallies.fingerprint(arena, list),
                 );
@@ -118,10 +126,14 @@ impl Scan for Digest {
                 continue;
             }
             let (records, next) = part.users.records(arena, list, target);
-            records.iter().for_each(|(target, _)| state.kinds[kind].targets.prefetch_name(*target));
+            records.iter().for_each(|(target, _)| names.targets.prefetch_name(*target));
             work += 1 + records.len();
             for (target, record) in records {
-                let hash = self.hash(state, Pair { kind, user, target }, Some(record));
+                let hash = self.hash(
+                    names,
+                    [names.targets.name(target), names.users.name(user)],
+                    Some(record),
+                );
                 self.sum = self.sum.wrapping_add(hash);
             }
             self.next = match next {

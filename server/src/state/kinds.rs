@@ -6,7 +6,9 @@ use std::ops::{Index, IndexMut};
 use plaudit_protocol::Kind;
 
 use super::Side;
+use super::audit::Unaudited;
 use super::expiring::Expiring;
+use super::pulse::Pulse;
 use crate::memory::Names;
 
 /// Every kind costs some memory in every shard, and `KINDS` lists them all.
@@ -20,15 +22,18 @@ pub enum KindType {
     Likes = 0,
     Counter = 1,
     Views = 2,
+    /// The one kind without a name, which holds the standings.
+    Standings = 3,
+    /// The place of a kind that was purged.
+    Vacant = 4,
 }
 
 impl KindType {
-    pub fn from_code(code: u8) -> Option<Self> {
-        [KindType::Likes, KindType::Counter, KindType::Views].get(usize::from(code)).copied()
-    }
+    pub const ALL: &[Self] =
+        &[Self::Likes, Self::Counter, Self::Views, Self::Standings, Self::Vacant];
 
     pub fn name(self) -> &'static str {
-        ["likes", "counter", "views"][self as usize]
+        ["likes", "counter", "views", "standings", "vacant"][self as usize]
     }
 }
 
@@ -42,6 +47,8 @@ pub struct KindNames {
     pub name: Box<[u8]>,
     pub users: Names,
     pub targets: Names,
+    pub pulse: Pulse,
+    pub unaudited: Unaudited,
 }
 
 /// The view window that the kind's latest view was logged with.
@@ -77,6 +84,11 @@ impl KindNames {
         }
     }
 
+    /// Whom the kind's data is stored with: users for likes, otherwise targets.
+    pub fn owners(&self) -> &Names {
+        if self.kind_type == KindType::Likes { &self.users } else { &self.targets }
+    }
+
     pub fn of_mut(&mut self, side: Side) -> &mut Names {
         match side {
             Side::User => &mut self.users,
@@ -85,7 +97,7 @@ impl KindNames {
     }
 }
 
-/// Kinds are numbered in order of arrival.
+/// A new kind takes the lowest number that is free.
 #[derive(Debug, Default)]
 pub struct Kinds {
     numbers: BTreeMap<Box<[u8]>, KindNumber>,
@@ -116,15 +128,24 @@ impl Kinds {
     }
 
     pub fn is_full(&self) -> bool {
-        self.list.len() >= MAX_KINDS
+        self.numbers.len() >= MAX_KINDS
     }
 
-    /// Adds a kind that is not there.
-    pub fn add(&mut self, kind: Kind<'_>, kind_type: KindType) -> KindNumber {
-        let number = self.len();
-        self.numbers.insert(kind.0.into(), number);
-        self.list.push(KindNames { name: kind.0.into(), kind_type, ..KindNames::default() });
-        number
+    /// The number that the next kind will have.
+    pub fn next_number(&self) -> KindNumber {
+        (0..self.len()).find(|&kind| self[kind].kind_type == KindType::Vacant).unwrap_or(self.len())
+    }
+
+    /// Adds a kind that is not there, at a number that is vacant or the next after all others.
+    pub fn add(&mut self, number: KindNumber, kind: Kind<'_>, kind_type: KindType) {
+        self.numbers.extend((!kind.0.is_empty()).then(|| (kind.0.into(), number)));
+        self.list.resize_with(self.list.len().max(usize::from(number) + 1), KindNames::default);
+        self[number] = KindNames { name: kind.0.into(), kind_type, ..KindNames::default() };
+    }
+
+    pub fn vacate(&mut self, number: KindNumber) {
+        self.numbers.remove(&self.list[usize::from(number)].name);
+        self.add(number, Kind(b""), KindType::Vacant);
     }
 
     pub fn by_name(&self) -> impl Iterator<Item = KindNumber> {

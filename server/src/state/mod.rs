@@ -5,12 +5,19 @@
 //! serving and recovery share it.
 
 mod apply;
+mod audit;
+mod changes;
 mod clients;
 mod digest;
+mod epochs;
 mod expiring;
+mod export;
+mod journal;
 mod kinds;
 mod likes;
+mod moderation;
 mod outcome;
+mod pulse;
 mod read;
 mod shards;
 pub mod snapshot;
@@ -19,19 +26,24 @@ mod tokens;
 
 use crate::stored::{EventWriter, Stamp};
 pub use apply::Growth;
+pub use audit::Audit;
 use clients::{Clients, Numbering};
 pub use digest::Digest;
+pub use epochs::Epochs;
 use expiring::Expiring;
 pub use expiring::MAX_ITEMS as MAX_TOKENS;
+pub use export::{Corrections, Exporter};
+pub use journal::{Journal, Scan};
 use kinds::Kinds;
 pub use kinds::{KindType, MAX_KINDS};
-use likes::Change;
 pub use likes::Record;
+pub use moderation::FLAG_USERS;
+use moderation::{Flags, Jobs, Standings};
 pub use outcome::Outcome;
 pub use read::{KindSummary, Page, Side};
 pub use shards::Parallelism;
 use shards::Shards;
-use tallies::TallyChange;
+pub use tallies::Coupon;
 
 #[derive(Debug)]
 pub struct State {
@@ -41,7 +53,7 @@ pub struct State {
     clients: Clients,
     /// Means something only within an entry.
     numbering: Numbering,
-    /// Milliseconds, for view windows. It runs while the server is down, and never steps back.
+    /// Milliseconds, for view windows and standings. It runs while the server is down, and never steps back.
     clock: u64,
     /// About the highest number that any user or target has.
     most_names: u32,
@@ -49,43 +61,15 @@ pub struct State {
     pub stamp: Stamp,
     /// The events not yet handed to the history.
     pub events: EventWriter,
+    pub epochs: Epochs,
+    pub standings: Standings,
+    pub jobs: Jobs,
+    pub flags: Flags,
     /// While a [`Scan`] runs: the changes that it has yet to hear of.
     journal: Option<Journal>,
-}
-
-/// What happened between two slices of a scan.
-#[derive(Debug, Default)]
-pub struct Journal {
-    changes: Vec<Change>,
-    tallies: Vec<TallyChange>,
-    clients: Vec<u128>,
-    ops: usize,
-}
-
-impl Journal {
-    pub fn is_empty(&self) -> bool {
-        self.ops == 0
-    }
-}
-
-/// Work on the whole state, done in short slices with writes in between. Its result is exact for
-/// the instant of its last slice, because it is told of each change made meanwhile.
-pub trait Scan {
-    /// Does one slice, and says whether the result is complete. It may be kept so by more.
-    fn advance(&mut self, state: &State, journal: &Journal) -> bool;
-}
-
-/// Two scans that end at the same instant.
-impl<A: Scan, B: Scan> Scan for (A, B) {
-    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
-        self.0.advance(state, journal) & self.1.advance(state, journal)
-    }
-}
-
-impl<S: Scan> Scan for Option<S> {
-    fn advance(&mut self, state: &State, journal: &Journal) -> bool {
-        self.as_mut().is_none_or(|scan| scan.advance(state, journal))
-    }
+    audit_sums: Option<audit::Sums>,
+    /// Whether a purge may have left memory to hand back.
+    has_purged: bool,
 }
 
 impl State {
@@ -100,17 +84,21 @@ impl State {
             most_names: 0,
             stamp: Stamp::default(),
             events: EventWriter::default(),
+            epochs: Epochs::default(),
+            standings: Standings::default(),
+            jobs: Jobs::default(),
+            flags: Flags::default(),
             journal: None,
+            audit_sums: None,
+            has_purged: false,
         }
     }
 
-    /// Hands over what was noted for the running scan, and keeps noting.
-    pub fn take_journal(&mut self) -> Journal {
-        self.journal.replace(Journal::default()).unwrap_or_default()
-    }
-
-    pub fn stop_journal(&mut self) {
-        self.journal = None;
+    /// A slice of freeing memory that no result depends on. Says whether more is left.
+    pub fn tidy(&mut self, now: u64) -> bool {
+        (0..self.kinds.len()).for_each(|kind| self.kinds[kind].pulse.expire(now));
+        self.has_purged = self.has_purged && self.shards.iter_mut().any(|shard| shard.shrink());
+        self.has_purged
     }
 
     /// Of so many waiting operations, how few can be applied together at full speed.

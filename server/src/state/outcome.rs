@@ -8,12 +8,16 @@ pub enum Outcome {
         count: u32,
         liked: bool,
         changed: bool,
+        /// The user's number, if this very write made a new like. Not remembered for repeats.
+        new_liker: Option<u32>,
     },
     Value(i64),
     Viewed {
         views: i64,
         uniques: u64,
     },
+    /// The job with this id is under way.
+    Working(u64),
     /// The kind has this other type.
     WrongType(KindType),
     OutOfRange,
@@ -25,10 +29,11 @@ pub enum Outcome {
     Overtaken,
     /// A resent write whose outcome is no longer remembered.
     Forgotten,
+    Banned,
 }
 
 /// The outcomes without fields, by their codes from 16.
-const PLAIN: [Outcome; 8] = [
+const PLAIN: [Outcome; 9] = [
     Outcome::Done,
     Outcome::OutOfRange,
     Outcome::TooManyKinds,
@@ -37,16 +42,24 @@ const PLAIN: [Outcome; 8] = [
     Outcome::TooManyClients,
     Outcome::Overtaken,
     Outcome::Forgotten,
+    Outcome::Banned,
 ];
 
 impl Outcome {
+    /// What a repeat of the write gets.
+    pub(super) fn repeated(self) -> Self {
+        Self::unpack(self.pack())
+    }
+
     /// As tokens and clients remember it: a code in the first word's low byte.
     pub(super) fn pack(self) -> [u64; 2] {
         match self {
-            Outcome::Voted { count, liked, changed } => {
+            Outcome::Voted { count, liked, changed, .. } => {
                 [u64::from(liked) << 9 | u64::from(changed) << 8, count.into()]
             }
             Outcome::Value(value) => [1, value as u64],
+            // Only an imported standing is numbered, and its reply does not wait for the job.
+            Outcome::Working(_) => [1, 1],
             Outcome::Viewed { views, uniques } => [2 | uniques << 8, views as u64],
             Outcome::WrongType(kind_type) => [3, kind_type as u64],
             plain => [16 + PLAIN.iter().position(|&known| known == plain).unwrap_or(0) as u64, 0],
@@ -59,10 +72,11 @@ impl Outcome {
                 count: second as u32,
                 liked: first >> 9 != 0,
                 changed: first >> 8 & 1 != 0,
+                new_liker: None,
             }),
             1 => Some(Outcome::Value(second as i64)),
             2 => Some(Outcome::Viewed { views: second as i64, uniques: first >> 8 }),
-            3 => KindType::from_code(second as u8).map(Outcome::WrongType),
+            3 => KindType::ALL.get(second as usize).copied().map(Outcome::WrongType),
             code => PLAIN.get(usize::from(code).wrapping_sub(16)).copied(),
         };
         known.unwrap_or(Outcome::Forgotten)

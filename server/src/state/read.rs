@@ -3,6 +3,7 @@
 use plaudit_protocol::{Cursor, Id, Kind};
 
 use super::kinds::KindNumber;
+use super::likes::Pair;
 use super::{KindType, Record, State};
 use crate::memory::{Arena, ByTime, Lists, Lookup, Names, Row};
 
@@ -10,10 +11,10 @@ use crate::memory::{Arena, ByTime, Lists, Lookup, Names, Row};
 const GROUP: usize = 32;
 
 /// Sorts after every row.
-const NEWEST: Row = Row { value: u64::MAX, id: u32::MAX };
+pub(super) const NEWEST: Row = Row { value: u64::MAX, id: u32::MAX };
 
 /// Whose list a page is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
     User,
     Target,
@@ -173,7 +174,7 @@ impl State {
         }
     }
 
-    /// Calls `answer` with whether each user likes the target.
+    /// Calls `answer` with whether each user's like of the target counts.
     pub fn are_likers(
         &self,
         kind: Kind<'_>,
@@ -187,7 +188,9 @@ impl State {
         let likes = |user| {
             let (arena, part, list) = self.shards.home(kind, user);
             let in_bucket = part.targets.bucket_has(target, list);
-            in_bucket.unwrap_or_else(|| part.users.viewer(arena, list, [target]).likes(target))
+            in_bucket.unwrap_or_else(|| {
+                Record::counted_at(part.users.record(arena, list, target)).is_some()
+            })
         };
         for users in users.chunks(GROUP) {
             let mut search = Search::begin(&self.kinds[kind].users, users);
@@ -198,15 +201,36 @@ impl State {
     }
 
     #[inline]
-    fn find(&self, kind: Kind<'_>, side: Side, id: Id<'_>) -> Option<(KindNumber, u32)> {
+    pub(super) fn find(&self, kind: Kind<'_>, side: Side, id: Id<'_>) -> Option<(KindNumber, u32)> {
         let kind = self.kinds.find(kind)?;
         Some((kind, self.kinds[kind].of(side).find(id)?))
     }
 
     pub fn record(&self, kind: Kind<'_>, target: Id<'_>, user: Id<'_>) -> Option<Record> {
         let (kind, target) = self.find(kind, Side::Target, target)?;
-        let (arena, part, list) = self.shards.home(kind, self.kinds[kind].users.find(user)?);
-        part.users.record(arena, list, target)
+        self.shards.record(Pair { kind, user: self.kinds[kind].users.find(user)?, target })
+    }
+
+    /// The user who has this number in a kind, if any.
+    pub fn user(&self, kind: Kind<'_>, number: u32) -> Option<Id<'_>> {
+        let users = &self.kinds[self.kinds.find(kind)?].users;
+        users.has(number).then(|| users.name(number))
+    }
+
+    /// The `limit` targets that gained most lately, and their gains.
+    pub fn hottest(&self, kind: Kind<'_>, now: u64, limit: usize) -> Vec<(Id<'_>, i64)> {
+        let Some(kind) = self.kinds.find(kind) else { return Vec::new() };
+        let names = &self.kinds[kind];
+        // Bans and purges are not in the sample.
+        let most = |target| match names.kind_type {
+            KindType::Likes => self.count(kind, target).into(),
+            _ if names.targets.has(target) => i64::MAX,
+            _ => 0,
+        };
+        let gains = names.pulse.gains(now).map(|(target, gain)| (target, gain.min(most(target))));
+        let mut gains: Vec<_> = gains.filter(|&(_, gain)| gain > 0).collect();
+        gains.sort_unstable_by_key(|&(target, gain)| (-gain, target));
+        gains.iter().take(limit).map(|&(target, gain)| (names.targets.name(target), gain)).collect()
     }
 
     #[inline(always)]
@@ -242,6 +266,33 @@ impl State {
         }
     }
 
+    /// Up to `limit` rows of a list that sort before `before`, newest first.
+    #[inline]
+    pub(super) fn rows(
+        &self,
+        kind: KindNumber,
+        side: Side,
+        number: u32,
+        before: Row,
+        limit: usize,
+    ) -> Vec<Row> {
+        let (arena, timelines, list) = self.timeline(kind, side, number);
+        let mut rows = Vec::with_capacity(limit.min(timelines.len(list) as usize));
+        if !timelines.is_elsewhere(list) {
+            timelines.page(arena, list, before, limit, &mut rows);
+            return rows;
+        }
+        for shard in &*self.shards {
+            if let Some((timelines, list)) = shard.kinds[usize::from(kind)].targets.bucket(number) {
+                timelines.page(&shard.arena, list, before, limit, &mut rows);
+            }
+        }
+        // This sort merges the runs that it finds.
+        rows.sort_by(|a, b| b.cmp(a));
+        rows.truncate(limit);
+        rows
+    }
+
     /// Up to `limit` items of a user's or a target's list.
     pub fn page(
         &self,
@@ -256,23 +307,10 @@ impl State {
             Cursor::Start => NEWEST,
             Cursor::After { time, rank } => Row { value: time, id: rank },
         };
-        let (arena, timelines, list) = self.timeline(kind, side, number);
+        let (_, timelines, list) = self.timeline(kind, side, number);
         let names = self.kinds[kind].of(side.other());
         // One more than asked for tells whether anything follows.
-        let mut rows = Vec::with_capacity(limit + 1);
-        if timelines.is_elsewhere(list) {
-            for shard in &*self.shards {
-                if let Some((timelines, list)) =
-                    shard.kinds[usize::from(kind)].targets.bucket(number)
-                {
-                    timelines.page(&shard.arena, list, before, limit + 1, &mut rows);
-                }
-            }
-            // This sort merges the runs that it finds.
-            rows.sort_by(|a, b| b.cmp(a));
-        } else {
-            timelines.page(arena, list, before, limit + 1, &mut rows);
-        }
+        let mut rows = self.rows(kind, side, number, before, limit + 1);
         let more = rows.len() > limit;
         rows.truncate(limit);
         rows.iter().for_each(|row| names.prefetch_name(row.id));

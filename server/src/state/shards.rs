@@ -84,6 +84,18 @@ impl Shards {
         self.list.iter_mut().for_each(|shard| shard.kinds.push(KindShard::default()));
     }
 
+    /// Frees what is left of a kind whose lists are all empty.
+    pub fn vacate(&mut self, kind: KindNumber) {
+        self.list.iter_mut().for_each(|shard| *shard.part(kind).1 = KindShard::default());
+    }
+
+    /// A counter, or a total of views.
+    #[inline(always)]
+    pub fn value(&self, kind: KindNumber, target: u32) -> i64 {
+        let (_, part, list) = self.home(kind, target);
+        part.tallies.value(list)
+    }
+
     #[inline(always)]
     pub fn place(&self, number: u32) -> Place {
         match self.parallelism.shards {
@@ -205,8 +217,16 @@ impl Shard {
         }
     }
 
+    /// A slice of handing the arena's holes back to the system. Says whether more is left.
+    pub fn shrink(&mut self) -> bool {
+        const RELEASED_PAGES: usize = 256;
+        self.tidy(TIDY_INTERVAL);
+        self.sweep = self.sweep.or_else(|| self.arena.begin_drain().then_some((0, 0)));
+        self.sweep.is_some() || self.arena.release(RELEASED_PAGES)
+    }
+
     fn relocate(&mut self, mut lists: usize) {
-        const TABLES: usize = 5;
+        const TABLES: usize = 6;
         const STEP: usize = 256;
         while let Some((table, start)) = self.sweep
             && lists >= STEP
@@ -216,8 +236,8 @@ impl Shard {
                 self.sweep = None;
                 return self.arena.end_drain();
             };
-            let ([a, b], [c, d]) = (users.tables(), targets.tables());
-            let tables: [&mut dyn Relocate; TABLES] = [a, b, c, d, &mut tallies.coupons];
+            let ([a, b], [c, d, e]) = (users.tables(), targets.tables());
+            let tables: [&mut dyn Relocate; TABLES] = [a, b, c, d, e, &mut tallies.coupons];
             let next = tables[table % TABLES].relocate(&mut self.arena, start, STEP as u32);
             self.sweep = Some(next.map_or((table + 1, 0), |next| (table, next)));
             lists -= STEP;

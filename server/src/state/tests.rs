@@ -52,6 +52,7 @@ fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
             liked: random.u8(..5) > 0,
             at: random.bool().then(|| random.u64(..2 * time)),
             token,
+            import: None,
         })
     };
     let mut ops: Vec<_> = (0..votes).map(|_| vote()).collect();
@@ -71,7 +72,7 @@ fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
     let mut writer = OpWriter::default();
     ops.iter().for_each(|op| writer.push(op));
     assert_eq!(read_ops(Fields(writer.bytes())).as_ref(), Ok(&ops));
-    let stamp = Stamp { time, uptime: time * 30, max_tokens: 5_000 };
+    let stamp = Stamp { time, uptime: time * 30, max_tokens: 5_000, epoch: time / 7_000 };
     let outcomes = states.iter_mut().map(|state| {
         let mut outcomes = Vec::new();
         ops.chunks(random.usize(1..=votes)).for_each(|run| state.apply(stamp, run, &mut outcomes));
@@ -149,9 +150,9 @@ fn scans_amid_writes_are_exact_for_their_last_instant() {
 
 #[test]
 fn stored_forms_have_their_documented_bytes() {
-    let stamp = Stamp { time: 0x0102, uptime: 3, max_tokens: 4 };
+    let stamp = Stamp { time: 0x0102, uptime: 3, max_tokens: 4, epoch: 5 };
     let (kind, target, user) = (Kind(b"post"), Id::Number(42), Id::Text(b"ann"));
-    let like = Vote { kind, target, user, liked: true, at: None, token: None };
+    let like = Vote { kind, target, user, liked: true, at: None, token: None, import: None };
     let unlike = Vote { liked: false, at: Some(0x0103), token: Some(Id::Text(b"t")), ..like };
     let (ops, mut writer, mut entry) =
         ([Op::Vote(like), Op::Vote(unlike)], OpWriter::default(), Vec::new());
@@ -159,7 +160,7 @@ fn stored_forms_have_their_documented_bytes() {
     stamp.put(&mut entry);
     entry.extend_from_slice(writer.bytes());
     let expected: [&[u8]; 3] = [
-        b"\x02\x01\0\0\0\0\x03\0\0\0\0\0\x04\0\0\0",
+        b"\x02\x01\0\0\0\0\x03\0\0\0\0\0\x04\0\0\0\x05\0\0\0\0\0",
         b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann",
         b"\x87\x2A\0\0\0\0\0\0\0\x03ann\x03\x01\0\0\0\0\x01t",
     ];
@@ -171,7 +172,7 @@ fn stored_forms_have_their_documented_bytes() {
     state.apply(stamp, &[ops[0], ops[0], ops[1], ops[0]], &mut Vec::new());
     let expected: [&[u8]; 4] = [
         b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x09\0\0\0\0\0\0\0",
-        b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann\x32\x04\x02",
+        b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann\xB2\x04\x02",
         b"\x81\x2A\0\0\0\0\0\0\0\x03ann\x01\x02",
         b"\x80\x2A\0\0\0\0\0\0\0\x03ann\x11\x02",
     ];
@@ -182,15 +183,16 @@ fn stored_forms_have_their_documented_bytes() {
 fn writes_and_tokens_go_on_when_the_clock_steps_an_hour_either_way() {
     const HOUR: u64 = 3_600_000;
     let (kind, target, user) = (Kind(b"post"), Id::Number(1), Id::Number(2));
-    let vote = |liked, token| Op::Vote(Vote { kind, target, user, liked, at: None, token });
+    let vote =
+        |liked, token| Op::Vote(Vote { kind, target, user, liked, at: None, token, import: None });
     let (mut state, mut outcomes) = (State::new(Parallelism::NONE), Vec::new());
     let with_token = vote(true, Some(user));
     for (uptime, time, op) in
         [(0, 5 * HOUR, with_token), (1, 4 * HOUR, vote(false, None)), (2, 6 * HOUR, with_token)]
     {
-        state.apply(Stamp { time, uptime, max_tokens: 9 }, &[op], &mut outcomes);
+        state.apply(Stamp { time, uptime, max_tokens: 9, epoch: 1 }, &[op], &mut outcomes);
     }
-    assert_eq!(outcomes[2], outcomes[0]);
+    assert_eq!(outcomes[2], outcomes[0].repeated());
     let record = state.record(kind, target, user).unwrap();
     assert_eq!((record.liked(), record.updated), (false, 5 * HOUR + 1));
 }
@@ -220,7 +222,8 @@ fn mangled_entries_and_snapshots_are_refused_or_read_but_never_panic() {
 fn moving_a_like_at_any_length_of_its_timeline_keeps_its_record() {
     let (kind, user, mut state) = (Kind(b"post"), Id::Number(1), State::new(Parallelism::NONE));
     for (at, target) in (1..2_400u64).map(|at| (at, Id::Number(at.div_ceil(2)))) {
-        let like = Vote { kind, target, user, liked: true, at: Some(at), token: None };
+        let like =
+            Vote { kind, target, user, liked: true, at: Some(at), token: None, import: None };
         state.apply(Stamp::default(), &[Op::Vote(like)], &mut Vec::new());
         assert_eq!(state.record(kind, target, user).map(|record| record.updated), Some(at));
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use plaudit_wal::disk::{Access, DiskFile, RealDisk};
@@ -24,7 +25,9 @@ pub struct Backup {
     pub files: Vec<(PathBuf, u64)>,
     /// Held open, since newer snapshots may replace it meanwhile.
     snapshot: Box<dyn DiskFile>,
-    store: Store,
+    /// Where each segment of the history is.
+    segments: Vec<PathBuf>,
+    disk: Arc<dyn Disk>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -39,26 +42,27 @@ impl Store {
         let path = self.snapshots.path(snapshot);
         let inside = |path: &Path| path.strip_prefix(&self.dir).unwrap_or(path).to_owned();
         let mut files = vec![(inside(&path), self.snapshots.size(snapshot)?)];
-        for first in self.events.list()? {
-            files.push((inside(&self.events.path(first)), self.events.size(first)?));
+        let mut segments = Vec::new();
+        // Archived segments join the others.
+        for (dir, first) in self.shelves()? {
+            files.push((inside(&self.events.path(first)), dir.size(first)?));
+            segments.push(dir.path(first));
         }
         let opened = self.snapshots.disk.open(&path, Access::Read);
         let snapshot = opened.map_err(|cause| Error::Io { action: "open", path, cause })?;
-        Ok(Backup { files, snapshot, store: self.clone() })
+        Ok(Backup { files, snapshot, segments, disk: self.events.disk.clone() })
     }
 }
 
 impl Backup {
     pub fn read(&self, file: u64, offset: u64) -> io::Result<Vec<u8>> {
-        let (path, size) = self.files.get(file as usize).ok_or(io::ErrorKind::NotFound)?;
+        let (_, size) = self.files.get(file as usize).ok_or(io::ErrorKind::NotFound)?;
         let mut piece = vec![0; size.saturating_sub(offset).min(PIECE_BYTES) as usize];
         match file {
             0 => self.snapshot.read_at(&mut piece, offset)?,
             _ => self
-                .store
-                .events
                 .disk
-                .open(&self.store.dir.join(path), Access::Read)?
+                .open(&self.segments[file as usize - 1], Access::Read)?
                 .read_at(&mut piece, offset)?,
         }
         Ok(piece)

@@ -19,7 +19,7 @@ use plaudit_wal::disk::{self, RealDisk};
 use plaudit_wal::{Disk, LogOptions, SegmentDir, Snapshots};
 
 pub use backup::{Backup, Manifest};
-pub use history::History;
+pub use history::{Ageing, History};
 pub use rebuild::{NewStore, Until};
 pub use recover::Recovered;
 pub use repair::Repair;
@@ -34,6 +34,8 @@ pub struct Store {
     pub dir: PathBuf,
     pub wal: SegmentDir,
     pub events: SegmentDir,
+    /// The older part of the history, if a running server has an archive.
+    pub archive: Option<SegmentDir>,
     pub snapshots: Snapshots,
     pub log_options: LogOptions,
 }
@@ -44,6 +46,7 @@ impl Store {
             dir: dir.into(),
             wal: SegmentDir { disk: disk.clone(), dir: dir.join("wal") },
             events: SegmentDir { disk: disk.clone(), dir: dir.join("events") },
+            archive: None,
             snapshots: Snapshots { disk, dir: dir.join("snapshots") },
             // Recovery maps one segment at a time; a rotation costs about four syncs.
             log_options: LogOptions { segment_bytes: 8 << 20, padding_bytes: 512 << 10 },
@@ -89,6 +92,11 @@ impl Store {
             true => std::fs::set_permissions(&self.dir, Permissions::from_mode(0o700)),
             false => Ok(()),
         }
+    }
+
+    /// For logs whose syncs nobody waits for.
+    fn unpadded(&self) -> LogOptions {
+        LogOptions { padding_bytes: 0, ..self.log_options }
     }
 
     /// Where a log is built that is to become this store's.

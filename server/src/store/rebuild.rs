@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use plaudit_wal::disk::{Access, create_durable_dir};
-use plaudit_wal::{Identity, Log, LogOptions, SegmentDir, rebrand, scan};
+use plaudit_wal::{Identity, Log, SegmentDir, rebrand, scan};
 
 use super::Store;
 use super::history::last_block;
@@ -65,7 +65,7 @@ impl NewStore {
         for path in copies.chain(events.list()?.into_iter().map(|first| events.path(first))) {
             rebrand(&*events.disk, &path, identity)?;
         }
-        let options = LogOptions { padding_bytes: 0, ..self.store.log_options };
+        let options = self.store.unpadded();
         let mut log = Log::create(self.store.unfinished_wal(), options, identity, base + 1)?;
         fill(&mut log)?;
         log.close()?;
@@ -149,7 +149,7 @@ impl Store {
         if let (Some(&oldest), Some((newest, _))) =
             (listed(self.events.list())?.first(), last_block(&self.events, last)?)
         {
-            let options = LogOptions { padding_bytes: 0, ..self.log_options };
+            let options = self.unpadded();
             let mut history =
                 Log::create(new.store.events.clone(), options, Identity::random(), oldest)?;
             copy_entries("copying the history", &self.events, newest, &mut history)?;

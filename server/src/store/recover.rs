@@ -92,7 +92,7 @@ impl Store {
             replayed_bytes += entry.payload.len() as u64;
             progress.set(entry.id.index - snapshot_index);
             let Some(block) = state.events.take_full_block(entry.id.index) else { return Ok(()) };
-            history.push(block);
+            history.push(block.into());
             // Reads can be served from a full disk; the blocks wait.
             history
                 .write(drop)

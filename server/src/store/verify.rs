@@ -31,7 +31,7 @@ impl Findings {
 /// Separates what is wrong with the files from a failure to read them.
 fn finding(error: Error) -> Result<Error> {
     match error {
-        Error::Io { ref cause, .. } if cause.kind() != std::io::ErrorKind::NotFound => Err(error),
+        Error::Io { .. } if !error.is_not_found() => Err(error),
         _ => Ok(error),
     }
 }

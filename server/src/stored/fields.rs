@@ -7,6 +7,9 @@ use plaudit_protocol::{Id, Kind};
 #[error("its contents are not in a form that this program writes")]
 pub struct Malformed;
 
+/// Bytes in a stored time.
+pub(super) const TIME_BYTES: usize = 6;
+
 /// Bits of a tag byte that describe the kind, target and user after it.
 const HAS_KIND: u8 = 1 << 5;
 const TEXT_TARGET: u8 = 1 << 6;
@@ -17,6 +20,8 @@ pub trait Put {
     fn put_uint(&mut self, value: u64, width: usize);
     /// A length byte and up to 255 bytes.
     fn put_text(&mut self, text: &[u8]);
+    /// A length of four bytes, and that many.
+    fn put_blob(&mut self, bytes: &[u8]);
     /// An id that says its own form: a text, or a zero byte and a number.
     fn put_id(&mut self, id: Id<'_>);
     /// A tag byte with `code` in its low five bits, then the kind unless it is `last_kind` again,
@@ -43,6 +48,12 @@ impl Put for Vec<u8> {
     fn put_text(&mut self, text: &[u8]) {
         self.push(text.len() as u8);
         self.extend_from_slice(text);
+    }
+
+    #[inline]
+    fn put_blob(&mut self, bytes: &[u8]) {
+        self.put_uint(bytes.len() as u64, 4);
+        self.extend_from_slice(bytes);
     }
 
     #[inline]
@@ -135,6 +146,25 @@ impl<'a> Fields<'a> {
         }
     }
 
+    pub fn flag(&mut self) -> Result<bool, Malformed> {
+        self.one_of(&[false, true])
+    }
+
+    /// The item whose position is the next byte.
+    pub fn one_of<T: Copy>(&mut self, items: &[T]) -> Result<T, Malformed> {
+        items.get(usize::from(self.byte()?)).copied().ok_or(Malformed)
+    }
+
+    pub fn kind(&mut self) -> Result<Kind<'a>, Malformed> {
+        Some(Kind(self.text()?)).filter(|kind| !kind.0.is_empty()).ok_or(Malformed)
+    }
+
+    #[inline]
+    pub fn blob(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.u32()?;
+        self.bytes(length as usize)
+    }
+
     pub fn u128(&mut self) -> Result<u128, Malformed> {
         self.words().map(|[low, high]| u128::from(high) << 64 | u128::from(low))
     }
@@ -144,6 +174,12 @@ impl<'a> Fields<'a> {
         Ok(std::array::from_fn(|position| u64::from_le_bytes(words[position])))
     }
 
+    /// Whether a subject's kind follows its tag.
+    #[inline(always)]
+    pub fn has_kind(tag: u8) -> bool {
+        tag & HAS_KIND != 0
+    }
+
     /// Reads a subject after its tag, up to the user: the code, the kind and the target.
     #[inline(always)]
     pub fn subject(
@@ -151,7 +187,7 @@ impl<'a> Fields<'a> {
         tag: u8,
         last_kind: &mut Kind<'a>,
     ) -> Result<(u8, Kind<'a>, Id<'a>), Malformed> {
-        if tag & HAS_KIND != 0 {
+        if Self::has_kind(tag) {
             *last_kind = Kind(self.text()?);
         }
         let target = self.bare_id(tag & TEXT_TARGET != 0)?;

@@ -2,16 +2,17 @@
 
 use plaudit_protocol::{Id, Kind};
 
-use super::{Fields, Malformed, Put};
-
-/// Bytes in a stored time.
-const TIME_BYTES: usize = 6;
+use super::fields::TIME_BYTES;
+use super::{Control, Fields, Malformed, Put};
 
 /// An operation's code is one of these, plus the flags below.
 const VOTE: u8 = 0;
 const BUMP: u8 = 8;
 const VIEW: u8 = 16;
 const SET: u8 = 24;
+const LOAD_RECORD: u8 = 25;
+const LOAD_COUNT: u8 = 26;
+const CONTROL: u8 = 27;
 const NUMBERS: u8 = 28;
 const EXPIRE: u8 = 30;
 
@@ -20,6 +21,8 @@ const VARIANT: u8 = 1;
 /// A vote's time, a bump's amount or a view's window follows.
 const HAS_NUMBER: u8 = 1 << 1;
 const HAS_TOKEN: u8 = 1 << 2;
+/// An imported record has a byte of its own for flags: the first two above, and this.
+const ONLY_MISSING: u8 = 1 << 2;
 
 /// Everything outside the state that decides what an entry's operations do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,18 +32,23 @@ pub struct Stamp {
     /// Milliseconds that the store has been served for, over all its restarts.
     pub uptime: u64,
     pub max_tokens: u32,
+    /// Picked at random by each process that logs entries.
+    pub epoch: u64,
 }
 
 impl Stamp {
+    pub const EPOCH_BYTES: usize = 6;
+
     pub fn put(&self, out: &mut Vec<u8>) {
         out.put_uint(self.time, TIME_BYTES);
         out.put_uint(self.uptime, TIME_BYTES);
         out.put_uint(self.max_tokens.into(), 4);
+        out.put_uint(self.epoch, Self::EPOCH_BYTES);
     }
 
     pub fn read(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
         let (time, uptime) = (fields.uint(TIME_BYTES)?, fields.uint(TIME_BYTES)?);
-        Ok(Self { time, uptime, max_tokens: fields.u32()? })
+        Ok(Self { time, uptime, max_tokens: fields.u32()?, epoch: fields.uint(Self::EPOCH_BYTES)? })
     }
 }
 
@@ -48,6 +56,7 @@ impl Stamp {
 pub enum Op<'a> {
     Vote(Vote<'a>),
     Tally(Tally<'a>),
+    Control(Control<'a>),
     Numbers(Numbers),
     /// Frees what has expired by the entry's stamp.
     Expire,
@@ -62,6 +71,25 @@ pub struct Vote<'a> {
     pub liked: bool,
     pub at: Option<u64>,
     pub token: Option<Id<'a>>,
+    /// An imported vote has a time and no token.
+    pub import: Option<Import>,
+}
+
+/// Packed, so that it fits in what a vote would otherwise have as padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Import {
+    created: [u8; TIME_BYTES],
+    pub only_missing: bool,
+}
+
+impl Import {
+    pub fn new(created: u64, only_missing: bool) -> Self {
+        Self { created: std::array::from_fn(|byte| created.to_le_bytes()[byte]), only_missing }
+    }
+
+    pub fn created(&self) -> u64 {
+        Fields(&self.created).uint(TIME_BYTES).unwrap_or(0)
+    }
 }
 
 /// A write to a counter or a total of views.
@@ -80,6 +108,11 @@ pub enum How<'a> {
         floor: Option<i64>,
     },
     Set(i64),
+    /// Sets the value of a new target. A total of views has a sketch to join to the target's.
+    Load {
+        value: i64,
+        sketch: Option<&'a [u8]>,
+    },
     /// The window is in milliseconds, and 0 if the kind has none.
     View {
         user: Id<'a>,
@@ -150,7 +183,18 @@ impl OpWriter {
     pub fn push(&mut self, op: &Op<'_>) {
         let Self { bytes, last_kind, .. } = self;
         let token = match *op {
-            Op::Vote(Vote { kind, target, user, liked, at, token }) => {
+            Op::Vote(Vote { kind, target, user, liked, at, import: Some(import), .. }) => {
+                let (updated, created) = (at.unwrap_or(0), import.created());
+                bytes.put_subject(LOAD_RECORD, last_kind, kind, target, Some(user));
+                bytes.push(
+                    flag(!liked, VARIANT)
+                        | flag(created != updated, HAS_NUMBER)
+                        | flag(import.only_missing, ONLY_MISSING),
+                );
+                bytes.put_uint(updated, TIME_BYTES);
+                return bytes.put_uint(created, if created != updated { TIME_BYTES } else { 0 });
+            }
+            Op::Vote(Vote { kind, target, user, liked, at, token, import: None }) => {
                 let code = VOTE | flag(!liked, VARIANT) | flag(at.is_some(), HAS_NUMBER);
                 bytes.put_subject(
                     code | flag(token.is_some(), HAS_TOKEN),
@@ -169,6 +213,7 @@ impl OpWriter {
                         [(by != 1).then_some(by), floor],
                     ),
                     How::Set(value) => (SET, [Some(value), None]),
+                    How::Load { value, .. } => (LOAD_COUNT, [Some(value), None]),
                     How::View { window, .. } => (VIEW | flag(window > 0, HAS_NUMBER), [None; 2]),
                 };
                 bytes.put_subject(
@@ -179,7 +224,10 @@ impl OpWriter {
                     how.user(),
                 );
                 numbers.into_iter().flatten().for_each(|number| bytes.put_uint(number as u64, 8));
-                if how.window() > 0 {
+                if let How::Load { sketch, .. } = how {
+                    bytes.push(sketch.is_some().into());
+                    sketch.inspect(|sketch| bytes.put_blob(sketch));
+                } else if how.window() > 0 {
                     bytes.put_uint(how.window(), TIME_BYTES);
                 }
                 token
@@ -190,6 +238,10 @@ impl OpWriter {
                 [first, answered].into_iter().for_each(|number| bytes.put_uint(number, 8));
                 self.count_offset = bytes.len();
                 return bytes.put_uint(count.into(), 4);
+            }
+            Op::Control(control) => {
+                bytes.push(CONTROL);
+                return control.put(bytes);
             }
             Op::Expire => return bytes.push(EXPIRE),
         };
@@ -221,6 +273,9 @@ pub fn read_ops(mut fields: Fields<'_>) -> Result<Vec<Op<'_>>, Malformed> {
                 must_be_known: has(VARIANT),
             }));
             continue;
+        } else if tag == CONTROL {
+            ops.push(Op::Control(Control::read(&mut fields)?));
+            continue;
         } else if tag == EXPIRE {
             ops.push(Op::Expire);
             continue;
@@ -240,9 +295,32 @@ pub fn read_ops(mut fields: Fields<'_>) -> Result<Vec<Op<'_>>, Malformed> {
                     liked: !has(VARIANT),
                     at,
                     token: token(&mut fields)?,
+                    import: None,
                 }));
                 continue;
             }
+            LOAD_RECORD => {
+                let (user, flags, updated) =
+                    (fields.user(tag)?, fields.byte()?, fields.uint(TIME_BYTES)?);
+                let created =
+                    if flags & HAS_NUMBER != 0 { fields.uint(TIME_BYTES)? } else { updated };
+                let (liked, import) =
+                    (flags & VARIANT == 0, Some(Import::new(created, flags & ONLY_MISSING != 0)));
+                ops.push(Op::Vote(Vote {
+                    kind,
+                    target,
+                    user,
+                    liked,
+                    at: Some(updated),
+                    token: None,
+                    import,
+                }));
+                continue;
+            }
+            LOAD_COUNT => How::Load {
+                value: fields.uint(8)? as i64,
+                sketch: fields.flag()?.then(|| fields.blob()).transpose()?,
+            },
             BUMP..VIEW => How::Bump {
                 by: number(&mut fields, HAS_NUMBER, 8)?.unwrap_or(1) as i64,
                 floor: number(&mut fields, VARIANT, 8)?.map(|floor| floor as i64),

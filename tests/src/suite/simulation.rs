@@ -10,7 +10,7 @@ use fastrand::Rng;
 use plaudit::engine::{Batch, Engine, EngineOptions};
 use plaudit::quota::Quota;
 use plaudit::state::{Parallelism, Side, State};
-use plaudit::store::{Retention, Store};
+use plaudit::store::{Ageing, Retention, Store};
 use plaudit::stored::{BlockHeader, Fields, Op, Vote};
 use plaudit_protocol::{Cursor, Id, Kind};
 use plaudit_wal::disk::{Fault, SimulatedDisk};
@@ -23,6 +23,8 @@ const OPTIONS: EngineOptions = EngineOptions {
     snapshot_interval: Duration::MAX,
     snapshot_log_bytes: u64::MAX,
     max_tokens: 1,
+    ageing: Ageing { archive_after: None, age: None, bytes: None },
+    audit_interval: Duration::ZERO,
     retention: Retention { window: Duration::ZERO, bytes: 0 },
 };
 
@@ -57,7 +59,15 @@ impl Model {
             self.likes.remove(&(target, user))
         };
         let (target, user, at) = (Id::Number(target), Id::Number(user), Some(self.events));
-        batch.push_write(&Op::Vote(Vote { kind: KIND, target, user, liked, at, token: None }));
+        batch.push_write(&Op::Vote(Vote {
+            kind: KIND,
+            target,
+            user,
+            liked,
+            at,
+            token: None,
+            import: None,
+        }));
     }
 }
 

@@ -50,6 +50,8 @@ pub trait DiskFile: Debug + Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Says that the synced bytes will not be read soon.
     fn uncache(&self) {}
+    /// Sets the time of the last change, if the file system allows.
+    fn backdate(&self, _: SystemTime) {}
 }
 
 /// Makes a directory whose name survives a power cut.

@@ -70,6 +70,10 @@ impl DiskFile for File {
         self.sync_data()
     }
 
+    fn backdate(&self, time: SystemTime) {
+        let _ = self.set_modified(time);
+    }
+
     #[cfg(target_os = "linux")]
     fn uncache(&self) {
         // Only speed depends on the kernel taking this advice.

@@ -1,12 +1,13 @@
 use std::io::{BufWriter, Write};
 
+use plaudit_protocol::{Request, Switch, Time, resp};
 use plaudit_wal::{Entry, SegmentDir, scan};
 use serde_json::json;
 
 use super::show_time;
 use crate::machine::millis_of;
 use crate::store::Store;
-use crate::stored::{How, Op, Tally, Vote};
+use crate::stored::{Control, How, Op, Tally, Term, Vote};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -120,43 +121,56 @@ fn list_entries(store: &Store, arguments: &Arguments, out: &mut impl Write) -> a
 
 /// The command that an operation came from, if it came from one.
 fn words(op: &Op<'_>) -> Option<Vec<String>> {
-    fn text(value: Option<impl ToString>) -> Option<String> {
-        value.map(|value| value.to_string())
-    }
-    let (command, kind, target, third, options, token) = match *op {
-        Op::Vote(Vote { kind, target, user, liked, at, token }) => (
-            if liked { "LIKE" } else { "UNLIKE" },
-            kind,
-            target,
-            text(Some(user)),
-            vec![("AT", text(at))],
-            token,
-        ),
+    let (device, ip, switch) = (None, None, |is_on: bool| is_on.then_some(Switch));
+    let request = match *op {
+        Op::Vote(Vote { kind, target, user, liked, at, token, import }) => {
+            match (import, at.map(Time)) {
+                (Some(import), Some(updated)) => {
+                    let (cancelled, only_missing) = (switch(!liked), switch(import.only_missing));
+                    let created =
+                        Some(Time(import.created())).filter(|&created| created != updated);
+                    Request::LoadRecord {
+                        kind,
+                        target,
+                        user,
+                        updated,
+                        created,
+                        cancelled,
+                        only_missing,
+                    }
+                }
+                (_, at) if liked => Request::Like { kind, target, user, at, device, ip, token },
+                (_, at) => Request::Unlike { kind, target, user, at, device, ip, token },
+            }
+        }
         Op::Tally(Tally { kind, target, how, token }) => match how {
-            How::Bump { by, floor } => (
-                "BUMP",
-                kind,
-                target,
-                None,
-                vec![("BY", text(Some(by))), ("MIN", text(floor))],
-                token,
-            ),
-            How::Set(value) => ("SETCOUNT", kind, target, text(Some(value)), Vec::new(), token),
-            How::View { user, .. } => ("VIEW", kind, target, text(Some(user)), Vec::new(), token),
+            How::Bump { by, floor } => Request::Bump { kind, target, by: Some(by), floor, token },
+            How::Set(value) => Request::SetCount { kind, target, value },
+            How::View { user, .. } => Request::View { kind, target, user, token },
+            // A sketch is not text.
+            How::Load { value, sketch } => {
+                Request::LoadCount { kind, target, value, sketch: sketch.map(|_| &b"..."[..]) }
+            }
         },
-        Op::Numbers(_) | Op::Expire => return None,
+        Op::Control(Control::Standing { user, standing, term, only_normal }) => {
+            let (seconds, only_normal) = (
+                if let Term::Millis(millis) = term { Some(millis / 1000) } else { None },
+                switch(only_normal),
+            );
+            match term {
+                Term::Until(time) => {
+                    Request::LoadStanding { user, standing, until: Some(Time(time)) }
+                }
+                _ => Request::SetStanding { user, standing, seconds, only_normal },
+            }
+        }
+        Op::Control(Control::Purge(scope)) => Request::Purge { scope },
+        Op::Control(Control::Dismiss(flag)) => Request::Dismiss { flag: flag.into() },
+        Op::Control(Control::Flag { .. } | Control::Work) | Op::Numbers(_) | Op::Expire => {
+            return None;
+        }
     };
-    let options = options
-        .into_iter()
-        .chain([("ID", text(token))])
-        .filter_map(|(word, value)| Some([word.into(), value?]));
-    Some(
-        [command.into(), kind.to_string(), target.to_string()]
-            .into_iter()
-            .chain(third)
-            .chain(options.flatten())
-            .collect(),
-    )
+    Some(resp::words(&request).iter().map(|word| String::from_utf8_lossy(word).into()).collect())
 }
 
 /// As `plaudit cli` reads it back. Ids hold no control characters.

@@ -3,6 +3,7 @@
 
 mod phases;
 mod record;
+mod single;
 mod targets;
 mod users;
 

@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 
 use plaudit_protocol::Id;
 
-use super::targets::{HOT_LIKES, Swap};
-use super::{Change, MAX_TIME, Pair, Record};
+use super::targets::Swap;
+use super::{Change, MAX_TIME, Pair, Record, Status};
 use crate::memory::{Arena, Lookup, Row};
 use crate::state::State;
 use crate::state::kinds::{KindNames, KindNumber, Kinds};
-use crate::state::shards::{KindShard, Place, Shard, Shards};
+use crate::state::shards::{KindShard, Place, Shard};
 use crate::stored::Vote;
 
 /// Votes that take each step together. A loop that does nothing but prefetch lets the processor
@@ -25,6 +25,8 @@ pub struct Ballot<'a> {
     pub change: Change,
     /// The target's count just after this vote.
     pub count: u32,
+    /// Whether the user's standing keeps a like from counting.
+    hides: bool,
     lookups: [Lookup; 2],
     user: Place,
     target: Place,
@@ -33,12 +35,13 @@ pub struct Ballot<'a> {
 
 impl<'a> Ballot<'a> {
     #[inline(always)]
-    pub fn new(vote: &'a Vote<'a>, kind: KindNumber, position: u32) -> Self {
+    pub fn new(vote: &'a Vote<'a>, kind: KindNumber, position: u32, hides: bool) -> Self {
         Self {
             vote,
             position,
             change: Change { pair: Pair { kind, ..Pair::default() }, ..Change::default() },
             count: 0,
+            hides,
             lookups: Default::default(),
             user: Place::default(),
             target: Place::default(),
@@ -57,8 +60,9 @@ impl Change {
     /// What the change does to the target's list, if anything.
     #[inline(always)]
     fn swap(&self) -> Option<Swap> {
-        let row = |record| Record::liked_at(record).map(|value| Row { value, id: self.pair.user });
-        let differs = Record::liked_at(self.old) != Record::liked_at(self.new);
+        let row =
+            |record| Record::counted_at(record).map(|value| Row { value, id: self.pair.user });
+        let differs = Record::counted_at(self.old) != Record::counted_at(self.new);
         differs.then(|| Swap { old: row(self.old), new: row(self.new) })
     }
 }
@@ -141,8 +145,15 @@ fn change_users(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) {
         }
         for ballot in group {
             let (like, list) = (ballot.like(now), ballot.user.list);
-            if ballot.vote.liked && part.users.add_if_plainly_new(arena, list, like) {
-                let new = Some(Record::after_vote(None, true, Some(like.value), now));
+            let is_plain = ballot.vote.liked
+                && !ballot.hides
+                && ballot.vote.import.is_none_or(|import| import.created() == like.value);
+            if is_plain && part.users.add_if_plainly_new(arena, list, like) {
+                let new = Some(Record {
+                    status: Status::Liked,
+                    created: like.value,
+                    updated: like.value,
+                });
                 ballot.in_bucket =
                     part.change_bucket(arena, list, &Change { old: None, new, ..ballot.change });
                 ballot.change.new = new;
@@ -155,9 +166,9 @@ fn change_users(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) {
 
 #[inline(never)]
 fn change_record(arena: &mut Arena, part: &mut KindShard, ballot: &mut Ballot<'_>, now: u64) {
-    let Ballot { vote, change: Change { pair, old, new }, user, .. } = ballot;
+    let Ballot { vote, change: Change { pair, old, new }, user, hides, .. } = ballot;
     *old = part.users.record(arena, user.list, pair.target);
-    *new = Some(Record::after_vote(*old, vote.liked, vote.at, now));
+    *new = Some(Record::after_vote(*old, vote, now, *hides));
     part.users.replace(arena, user.list, pair.target, *old, *new);
     ballot.in_bucket = part.change_bucket(arena, ballot.user.list, &ballot.change);
 }
@@ -168,6 +179,9 @@ fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) 
         let (arena, part) = shard.part(group[0].change.pair.kind);
         for ballot in &*group {
             part.targets.timelines.prefetch_head(ballot.target.list);
+            if !ballot.vote.liked {
+                part.targets.uncounted.prefetch_head(ballot.target.list);
+            }
         }
         for ballot in &*group {
             part.targets.timelines.prefetch_start(arena, ballot.target.list);
@@ -175,6 +189,9 @@ fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) 
         for ballot in &*group {
             let row = Row { id: ballot.change.pair.user, ..ballot.like(now) };
             part.targets.timelines.prefetch_rows(arena, ballot.target.list, row, false);
+            if !ballot.vote.liked {
+                part.targets.uncounted.prefetch_rows(arena, ballot.target.list, row, true);
+            }
         }
         for Ballot { change, target, in_bucket, count, .. } in group {
             *count = part.change_home(arena, target.list, change, *in_bucket);
@@ -185,7 +202,12 @@ fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) 
 impl KindShard {
     /// In the user's shard: a hot target's part of a change. Returns the change in its count.
     #[inline(always)]
-    fn change_bucket(&mut self, arena: &mut Arena, user_list: u32, change: &Change) -> i32 {
+    pub(super) fn change_bucket(
+        &mut self,
+        arena: &mut Arena,
+        user_list: u32,
+        change: &Change,
+    ) -> i32 {
         match change.swap() {
             Some(swap) => self.targets.swap_in_bucket(arena, change.pair.target, user_list, swap),
             None => 0,
@@ -194,70 +216,24 @@ impl KindShard {
 
     /// In the target's shard: the rest of a change. Returns the target's count.
     #[inline(always)]
-    fn change_home(
+    pub(super) fn change_home(
         &mut self,
         arena: &mut Arena,
         list: u32,
         change: &Change,
         in_bucket: i32,
     ) -> u32 {
+        let is_uncounted =
+            |record: Option<Record>| record.is_some_and(|record| record.status != Status::Liked);
+        if is_uncounted(change.old) != is_uncounted(change.new) {
+            self.targets.set_uncounted(arena, list, change.pair.user, is_uncounted(change.new));
+        }
         match change.swap() {
             Some(Swap { old: None, new: Some(like) }) if in_bucket == 0 => {
                 self.targets.add_at_home(arena, list, like)
             }
             Some(swap) => self.targets.swap_at_home(arena, list, swap, in_bucket),
             None => self.targets.count(list),
-        }
-    }
-}
-
-impl Shards {
-    /// Makes one change by itself. The rows of `change.old` need not all be there.
-    pub(in crate::state) fn change(&mut self, change: &Change) {
-        let Pair { kind, user, target } = change.pair;
-        let (arena, part, list) = self.home_mut(kind, user);
-        part.users.replace(arena, list, target, change.old, change.new);
-        let in_bucket = part.change_bucket(arena, list, change);
-        let (arena, part, list) = self.home_mut(kind, target);
-        let count = part.change_home(arena, list, change, in_bucket);
-        self.deal_if_hot(kind, target, count);
-    }
-
-    /// Adds a stretch of a target's list from a snapshot.
-    pub(in crate::state) fn load_likers(&mut self, kind: KindNumber, target: u32, rows: &[Row]) {
-        let (arena, part, list) = self.home_mut(kind, target);
-        part.targets.extend_at_home(arena, list, rows);
-        if part.targets.is_hot(list) {
-            self.deal(kind, target, rows);
-        } else {
-            let count = part.targets.count(list);
-            self.deal_if_hot(kind, target, count);
-        }
-    }
-
-    #[inline(always)]
-    fn deal_if_hot(&mut self, kind: KindNumber, target: u32, count: u32) {
-        if count >= HOT_LIKES {
-            let (arena, part, list) = self.home_mut(kind, target);
-            if !part.targets.is_hot(list) {
-                let rows = part.targets.turn_hot(arena, list);
-                self.deal(kind, target, &rows);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn deal(&mut self, kind: KindNumber, target: u32, rows: &[Row]) {
-        let mut hands = vec![(Vec::new(), Vec::new()); self.len()];
-        for &row in rows {
-            let Place { shard, list } = self.place(row.id);
-            let (rows, user_lists) = &mut hands[shard as usize];
-            rows.push(row);
-            user_lists.push(list);
-        }
-        for (shard, (rows, user_lists)) in self.iter_mut().zip(hands) {
-            let (arena, part) = shard.part(kind);
-            part.targets.extend_bucket(arena, target, &rows, &user_lists);
         }
     }
 }

@@ -7,7 +7,7 @@
 use ahash::HashMap;
 use roaring::RoaringBitmap;
 
-use crate::memory::{Arena, ByTime, Column, Lists, Relocate, Row};
+use crate::memory::{Arena, ById, ByTime, Column, Lists, Relocate, Row};
 
 /// A target turns hot at this many likes. A bitmap of fewer would cost more than their rows.
 pub(super) const HOT_LIKES: u32 = 8192;
@@ -16,10 +16,13 @@ pub(super) const HOT_LIKES: u32 = 8192;
 pub struct Targets {
     /// By the list number of a target that is at home here.
     pub timelines: Lists<ByTime>,
+    /// Likewise: the users whose records are cancelled or hidden, so that a purge can find them.
+    pub uncounted: Lists<ById>,
     /// By the number of each hot target, wherever it is at home.
     buckets: HashMap<u32, Bucket>,
     maybe_hot: Sieve,
     bucket_timelines: Lists<ByTime>,
+    vacant_timelines: Vec<u32>,
     /// Of the targets at home here: how many have a count, and the sum of the counts.
     pub liked_targets: u64,
     pub total: u64,
@@ -69,8 +72,24 @@ impl Swap {
 }
 
 impl Targets {
-    pub fn tables(&mut self) -> [&mut dyn Relocate; 2] {
-        [&mut self.timelines, &mut self.bucket_timelines]
+    pub fn tables(&mut self) -> [&mut dyn Relocate; 3] {
+        [&mut self.timelines, &mut self.uncounted, &mut self.bucket_timelines]
+    }
+
+    /// How many records a target at home here has, counted or not.
+    pub fn records(&self, list: u32) -> u32 {
+        self.count(list).saturating_add(self.uncounted.len(list))
+    }
+
+    /// In the target's home: makes sure that a user is among its uncounted ones, or is not.
+    #[inline(never)]
+    pub fn set_uncounted(&mut self, arena: &mut Arena, list: u32, user: u32, is_uncounted: bool) {
+        let row = Row { id: user, value: 0 };
+        if !is_uncounted {
+            self.uncounted.remove(arena, list, row);
+        } else if !self.uncounted.contains(arena, list, row) {
+            self.uncounted.insert(arena, list, row);
+        }
     }
 
     #[inline(always)]
@@ -129,8 +148,55 @@ impl Targets {
 
     #[inline(always)]
     fn recount(&mut self, before: u32, after: u32) {
-        self.liked_targets = self.liked_targets + u64::from(after > 0) - u64::from(before > 0);
-        self.total = self.total + u64::from(after) - u64::from(before);
+        // Wrapping, so that damage lasts only until an audit.
+        self.liked_targets =
+            self.liked_targets.wrapping_add((after > 0).into()).wrapping_sub((before > 0).into());
+        self.total = self.total.wrapping_add(after.into()).wrapping_sub(before.into());
+    }
+
+    /// In the target's home: sets the count from its list, or to its buckets' `sum` if it is hot.
+    /// Says whether that changed it.
+    pub fn correct_count(&mut self, list: u32, sum: u32) -> bool {
+        let before = self.count(list);
+        if self.is_hot(list) {
+            self.timelines.set_elsewhere(list, sum);
+        }
+        let was_wrong = self.timelines.recount(list) | self.uncounted.recount(list);
+        self.recount(before, self.count(list));
+        was_wrong || before != self.count(list)
+    }
+
+    /// Sets a bucket's length and bitmap from its rows. Gives that length, and whether either was
+    /// wrong. Each row is known to have its bit.
+    pub fn correct_bucket(
+        &mut self,
+        arena: &Arena,
+        target: u32,
+        user_list: impl Fn(u32) -> u32,
+    ) -> (u32, bool) {
+        let Some(Bucket { timeline, likers }) = self.buckets.get_mut(&target) else {
+            return (0, false);
+        };
+        let (was_wrong, rows) =
+            (self.bucket_timelines.recount(*timeline), self.bucket_timelines.len(*timeline));
+        if likers.len() == u64::from(rows) {
+            return (rows, was_wrong);
+        }
+        *likers = self
+            .bucket_timelines
+            .to_vec(arena, *timeline)
+            .iter()
+            .map(|row| user_list(row.id))
+            .collect();
+        (rows, true)
+    }
+
+    /// Drops the bucket of a target that has no likes left.
+    pub fn drop_bucket(&mut self, arena: &mut Arena, target: u32) {
+        if let Some(Bucket { timeline, .. }) = self.buckets.remove(&target) {
+            self.bucket_timelines.clear(arena, timeline);
+            self.vacant_timelines.push(timeline);
+        }
     }
 
     /// In the target's home: adds a stretch of its list. The caller deals a hot target's rows.
@@ -161,9 +227,12 @@ impl Targets {
         user_lists: &[u32],
     ) {
         self.maybe_hot.add(target);
-        let timeline = self.buckets.len() as u32;
+        let unused = self.buckets.len() as u32;
         let bucket = self.buckets.entry(target);
-        let bucket = bucket.or_insert_with(|| Bucket { timeline, likers: RoaringBitmap::new() });
+        let bucket = bucket.or_insert_with(|| Bucket {
+            timeline: self.vacant_timelines.pop().unwrap_or(unused),
+            likers: RoaringBitmap::new(),
+        });
         bucket.likers.extend(user_lists);
         self.bucket_timelines.extend(arena, bucket.timeline, rows);
     }

@@ -1,8 +1,9 @@
 //! The records of one shard's users in one kind.
 //!
 //! The usual record, a like that never changed, is one row in its user's timeline. Whatever else
-//! there is to say goes in the user's notes, which are found by target: a cancelled record, a
-//! `created` that differs from `updated`, and every like once the timeline is too long to scan.
+//! there is to say goes in the user's notes, which are found by target: a cancelled or hidden
+//! record, a `created` that differs from `updated`, and every like once the timeline is too long to
+//! scan.
 
 use super::record::NOTE_BITS;
 use super::{Record, Status};
@@ -44,6 +45,8 @@ impl Gathered {
     fn add(&mut self, note: u64) {
         let (time, code) = time_and_code(note);
         match Status::from_code(code) {
+            // A hidden like in a long timeline has an index note too.
+            Some(Status::Liked) if self.state.is_some() => {}
             Some(status) => self.state = Some((status, time)),
             None => self.created = Some(time),
         }
@@ -108,6 +111,15 @@ impl Users {
             gathered.state = Some((Status::Liked, like.value));
         }
         gathered.record()
+    }
+
+    pub fn is_empty(&self, user: u32) -> bool {
+        self.timelines.len(user) == 0 && self.notes.len(user) == 0
+    }
+
+    /// Whether a note stands for a record that does not count.
+    pub fn is_uncounted(note: Row) -> bool {
+        Status::from_code(time_and_code(note.value).1).is_some_and(|status| status != Status::Liked)
     }
 
     /// Prepares to tell whether the user likes targets, most likely these.
@@ -253,6 +265,24 @@ impl Users {
         let next = self.notes.stretch(arena, user, from, out);
         out.retain(|note| time_and_code(note.value).1 != Status::Liked as u64);
         next
+    }
+
+    /// The user's first `limit` records from target `from` on.
+    pub fn first_records(
+        &self,
+        arena: &Arena,
+        user: u32,
+        from: u32,
+        limit: usize,
+    ) -> Vec<(u32, Record)> {
+        let (mut all, mut next) = (Vec::new(), Some(from));
+        while let Some(from) = next.filter(|_| all.len() < limit) {
+            let records;
+            (records, next) = self.records(arena, user, from);
+            all.extend(records);
+        }
+        all.truncate(limit);
+        all
     }
 
     /// Gives some of a user's records, with their targets: all those from target `from` up to the

@@ -5,9 +5,9 @@ use crate::memory::Row;
 use crate::state::clients::Client;
 use crate::state::expiring::Item;
 use crate::state::kinds::{KindNumber, Window};
-use crate::state::likes::{Change, MAX_TIME};
+use crate::state::likes::{Change, MAX_TIME, Users};
 use crate::state::tallies::{Coupon, Dense};
-use crate::state::{KindType, Parallelism, Side, State};
+use crate::state::{KindType, MAX_KINDS, Parallelism, Side, State};
 use crate::stored::{Fields, Malformed, Stamp};
 
 /// Names hashed ahead of being added, so that their cache misses overlap.
@@ -73,6 +73,21 @@ impl Loader {
                 }
             }
             section::TALLIES => self.load_tallies(fields)?,
+            section::RENAMES => {
+                while !fields.is_empty() {
+                    let (kind, side, number) = (
+                        self.kind(fields)?,
+                        fields.one_of(&[Side::User, Side::Target])?,
+                        fields.u32()?,
+                    );
+                    let names = self.state.kinds[kind].of_mut(side);
+                    require(number < names.len())?;
+                    names.rename(number, fields.id()?);
+                }
+            }
+            section::EPOCHS => self.state.epochs.load(fields)?,
+            section::JOBS => self.state.jobs.load(fields)?,
+            section::FLAGS => self.state.flags.load(fields)?,
             section::CHANGES | section::TALLY_CHANGES => self.changes.push(chunk.to_vec()),
             section::TOTALS => {
                 self.state.stamp = Stamp::read(fields)?;
@@ -82,7 +97,7 @@ impl Loader {
                     let [length, earliest_start] = fields.words()?;
                     self.state.kinds[kind].window = Window { length, earliest_start };
                 }
-                let totals = self.sizes.iter().map(|_| fields.uint(8));
+                let totals = self.state.kinds.by_name().map(|_| fields.uint(8));
                 self.totals = Some(totals.collect::<Result<_, _>>()?);
             }
             _ => return Err(Malformed),
@@ -102,6 +117,7 @@ impl Loader {
         }
         let found = self.state.summaries().iter().map(|summary| summary.total as u64).collect();
         require(self.totals == Some(found))?;
+        self.state.index_standings();
         Ok(self.state)
     }
 
@@ -157,12 +173,17 @@ impl Loader {
 
     fn load_kinds(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
         while !fields.is_empty() {
-            let (name, kind_type) = (Kind(fields.text()?), KindType::from_code(fields.byte()?));
+            let (name, kind_type) = (Kind(fields.text()?), fields.one_of(KindType::ALL)?);
             let sizes = [fields.u32()?, fields.u32()?];
-            require(!self.state.kinds.is_full() && self.state.kinds.find(name).is_none())?;
+            let kind = self.state.kinds.len();
+            require(usize::from(kind) <= MAX_KINDS && self.state.kinds.find(name).is_none())?;
+            require(
+                name.0.is_empty() == matches!(kind_type, KindType::Standings | KindType::Vacant),
+            )?;
             let names = u64::from(sizes[0]) + u64::from(sizes[1]);
             self.most_names = self.most_names.checked_sub(names).ok_or(Malformed)?;
-            let kind = self.state.add_kind(name, kind_type.ok_or(Malformed)?);
+            self.state.kinds.add(kind, name, kind_type);
+            self.state.shards.add_kind();
             self.state.kinds[kind].users.reserve(sizes[0]);
             self.state.kinds[kind].targets.reserve(sizes[1]);
             self.sizes.push(sizes);
@@ -172,7 +193,8 @@ impl Loader {
 
     fn load_lists(&mut self, section: u8, fields: &mut Fields<'_>) -> Result<(), Malformed> {
         let kind = self.kind(fields)?;
-        let end = self.sizes[usize::from(kind)][usize::from(section == section::LIKERS)];
+        let [users, targets] = self.sizes[usize::from(kind)];
+        let end = if section == section::LIKERS { targets } else { users };
         let (shards, rows) = (&mut self.state.shards, &mut self.rows);
         while !fields.is_empty() {
             let number = read_rows(fields, rows)?;
@@ -187,7 +209,14 @@ impl Loader {
             match section {
                 section::USER_LIKES => part.users.load_likes(arena, list, rows),
                 section::USER_NOTES => {
-                    rows.iter().for_each(|&note| part.users.load_note(arena, list, note))
+                    rows.iter().for_each(|&note| part.users.load_note(arena, list, note));
+                    // A later target's records all come with the changes.
+                    for note in
+                        rows.iter().filter(|&&note| note.id < targets && Users::is_uncounted(note))
+                    {
+                        let (arena, part, list) = shards.home_mut(kind, note.id);
+                        part.targets.set_uncounted(arena, list, number, true);
+                    }
                 }
                 _ => shards.load_likers(kind, number, rows),
             }
@@ -206,7 +235,7 @@ impl Loader {
             }
             group.iter().for_each(|(lookup, _)| names.prefetch_slot(*lookup));
             for (lookup, id) in group.drain(..) {
-                names.add(lookup, id);
+                names.append(lookup, id);
             }
         }
         self.state.most_names = self.state.most_names.max(names.len());

@@ -31,6 +31,10 @@ mod section {
     pub const TALLY_CHANGES: u8 = 11;
     pub const VIEWERS: u8 = 12;
     pub const CLIENTS: u8 = 13;
+    pub const RENAMES: u8 = 14;
+    pub const EPOCHS: u8 = 15;
+    pub const JOBS: u8 = 16;
+    pub const FLAGS: u8 = 17;
 }
 
 const VALUE_BYTES: usize = VALUE_BITS as usize / 8;
@@ -70,9 +74,7 @@ fn read_rows(fields: &mut Fields<'_>, rows: &mut Vec<Row>) -> Result<u32, Malfor
 }
 
 fn put_change(out: &mut Vec<u8>, Change { pair, old, new }: &Change) {
-    out.put_uint(pair.kind.into(), 2);
-    out.put_uint(pair.user.into(), 4);
-    out.put_uint(pair.target.into(), 4);
+    pair.put(out);
     for record in [old, new] {
         out.push(record.map_or(NO_RECORD, |record| record.status as u8));
         if let Some(record) = record {
@@ -83,7 +85,7 @@ fn put_change(out: &mut Vec<u8>, Change { pair, old, new }: &Change) {
 }
 
 fn read_change(fields: &mut Fields<'_>) -> Result<Change, Malformed> {
-    let pair = Pair { kind: fields.uint(2)? as u16, user: fields.u32()?, target: fields.u32()? };
+    let pair = Pair::read(fields)?;
     let mut record = || match fields.byte()? {
         NO_RECORD => Ok(None),
         code => {

@@ -1,5 +1,7 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+
+use roaring::RoaringBitmap;
 
 use super::{DENSE, put_change, put_rows, section};
 use crate::memory::Row;
@@ -33,6 +35,8 @@ pub struct Saver {
     tables: Vec<Table>,
     /// For each kind written so far, how many user names and target names are.
     names: Vec<[u32; 2]>,
+    /// The numbers that were written as free, or freed since.
+    free: BTreeMap<(KindNumber, Side), RoaringBitmap>,
     next_token: u64,
     /// For each kind written so far, the next of its recent views.
     next_viewers: Vec<u64>,
@@ -70,7 +74,7 @@ impl Saver {
                     (section::USER_NOTES, users),
                     (section::USER_LIKES, users),
                 ],
-                KindType::Counter | KindType::Views => vec![(section::TALLIES, targets)],
+                _ => vec![(section::TALLIES, targets)],
             };
             sections.into_iter().map(move |(section, end)| Table {
                 section,
@@ -85,6 +89,7 @@ impl Saver {
             chunks: Vec::new(),
             tables,
             names: Vec::new(),
+            free: BTreeMap::new(),
             next_token: 0,
             next_viewers: Vec::new(),
             copied_clients: Bound::Unbounded,
@@ -93,8 +98,14 @@ impl Saver {
         }
     }
 
-    /// Adds the last chunk.
+    /// Adds the last chunks.
     pub fn finish(&mut self, state: &State) {
+        let mut small =
+            [section::EPOCHS, section::JOBS, section::FLAGS].map(|section| chunk(section, None));
+        state.epochs.put(&mut small[0]);
+        state.jobs.put(&mut small[1]);
+        state.flags.put(&mut small[2]);
+        self.chunks.extend(small);
         let mut out = chunk(section::TOTALS, None);
         state.stamp.put(&mut out);
         out.put_uint(state.events.events, 8);
@@ -149,7 +160,42 @@ impl Saver {
         }
     }
 
-    /// Names and tokens are only ever appended to, so copying catches up with them.
+    /// Writes again the names that changed after they were copied.
+    fn save_renames(&mut self, state: &State, journal: &Journal) {
+        let mut renamed: BTreeSet<_> = journal.forgotten.keys().map(|&(name, _)| name).collect();
+        if !self.free.is_empty() {
+            let made = journal
+                .changes
+                .iter()
+                .filter(|change| change.old.is_none())
+                .map(|change| change.pair);
+            let used = made.flat_map(|pair| {
+                [(pair.kind, Side::User, pair.user), (pair.kind, Side::Target, pair.target)]
+            });
+            let used = used.chain(
+                journal.tallies.iter().map(|change| (change.kind, Side::Target, change.target)),
+            );
+            renamed.extend(used.filter(|&(kind, side, number)| {
+                self.free.get_mut(&(kind, side)).is_some_and(|free| free.remove(number))
+            }));
+        }
+        let mut out = chunk(section::RENAMES, None);
+        for (kind, side, number) in renamed {
+            if number < self.names[usize::from(kind)][side as usize] {
+                let names = state.kinds[kind].of(side);
+                if !names.has(number) {
+                    self.free.entry((kind, side)).or_default().insert(number);
+                }
+                out.put_uint(kind.into(), 2);
+                out.push(side as u8);
+                out.put_uint(number.into(), 4);
+                out.put_id(names.name(number));
+            }
+        }
+        self.chunks.extend(Some(out).filter(|out| out.len() > 1));
+    }
+
+    /// New names and tokens come at the end, so copying catches up with them.
     fn save_names(&mut self, state: &State, budget: &mut usize) {
         for (kind, saved) in (0..).zip(&mut self.names) {
             let sides = [(Side::User, section::USER_NAMES), (Side::Target, section::TARGET_NAMES)];
@@ -160,6 +206,9 @@ impl Saver {
                     while *saved < names.len() && *budget > 0 {
                         let before = out.len();
                         out.put_id(names.name(*saved));
+                        if !names.has(*saved) {
+                            self.free.entry((kind, side)).or_default().insert(*saved);
+                        }
                         *saved += 1;
                         *budget = budget.saturating_sub(ITEM_COST + (out.len() - before) / 16);
                     }
@@ -210,6 +259,7 @@ impl Saver {
 impl Scan for Saver {
     fn advance(&mut self, state: &State, journal: &Journal) -> bool {
         self.save_kinds(state);
+        self.save_renames(state, journal);
         for changes in journal.changes.chunks(SLICE) {
             let mut out = chunk(section::CHANGES, None);
             changes.iter().for_each(|change| put_change(&mut out, change));

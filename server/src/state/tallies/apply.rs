@@ -1,10 +1,10 @@
-//! What `BUMP`, `SETCOUNT` and `VIEW` do.
+//! What the writes to counters and views do.
 
 use super::Coupon;
 use crate::memory::Lookup;
 use crate::state::expiring::{Item, MAX_ITEMS};
 use crate::state::kinds::KindNumber;
-use crate::state::{Growth, Outcome, State};
+use crate::state::{Growth, KindType, Outcome, State};
 use crate::stored::{How, Op, Tally};
 
 /// Operations whose targets are looked up together.
@@ -29,7 +29,7 @@ impl How<'_> {
             How::Bump { by, floor } => {
                 old.checked_add(by).filter(|&new| floor.is_none_or(|floor| new >= floor))
             }
-            How::Set(value) => Some(value),
+            How::Set(value) | How::Load { value, .. } => Some(value),
             How::View { .. } => old.checked_add(1),
         }
     }
@@ -97,7 +97,10 @@ impl State {
         {
             return Ok(Outcome::Viewed { views: old, uniques });
         }
-        let value = tally.how.after(old).ok_or(Outcome::OutOfRange)?;
+        let value = match tally.how {
+            How::Load { .. } if lookup.number.is_some() => old,
+            how => how.after(old).ok_or(Outcome::OutOfRange)?,
+        };
         let names = &mut self.kinds[kind];
         let start = names.window.start(self.clock);
         if (lookup.number.is_none() && names.targets.is_full())
@@ -105,7 +108,17 @@ impl State {
         {
             return Err(Outcome::TooManyNames);
         }
-        let target = lookup.number.unwrap_or_else(|| names.targets.add(lookup, tally.target));
+        let target = match lookup.number {
+            Some(target) => target,
+            // Recent views go by number, and may outlive a purge.
+            None if names.kind_type == KindType::Views => {
+                names.targets.append(lookup, tally.target)
+            }
+            None => names.targets.add(lookup, tally.target),
+        };
+        if let How::Bump { .. } | How::View { .. } = tally.how {
+            names.pulse.add(self.stamp.time, target, value - old);
+        }
         if let (Some(viewer), 1..) = (viewer, window) {
             names.viewers.expire(start, 2);
             names.viewers.push(Item {
@@ -115,29 +128,48 @@ impl State {
             });
         }
 
-        let (arena, part, list) = self.shards.home_mut(kind, target);
-        let (tallies, coupon) = (&mut part.tallies, viewer.map(Coupon::of));
-        tallies.set(list, value);
-        let fingerprint_step = coupon.map_or(0, |coupon| tallies.add(arena, list, coupon));
-        if let Some(journal) = &mut self.journal {
-            journal.tallies.push(TallyChange {
-                kind,
-                target,
-                old,
-                new: value,
-                fingerprint_step,
-                coupon,
-            });
-        }
+        self.store_tally(kind, target, value, viewer.map(Coupon::of));
         Ok(match tally.how {
             How::Bump { .. } => Outcome::Value(value),
             How::Set(_) => Outcome::Done,
+            How::Load { sketch, .. } => {
+                let grew = self.join_sketch(kind, target, sketch.unwrap_or_default());
+                Outcome::Value((grew || lookup.number.is_none()).into())
+            }
             How::View { .. } => {
-                let uniques = tallies.uniques(list);
                 self.shards.tidy_home(target);
-                Outcome::Viewed { views: value, uniques }
+                let (_, part, list) = self.shards.home(kind, target);
+                Outcome::Viewed { views: value, uniques: part.tallies.uniques(list) }
             }
         })
+    }
+
+    /// Sets a value and adds a coupon. Says whether the sketch changed.
+    #[inline(always)]
+    pub(in crate::state) fn store_tally(
+        &mut self,
+        kind: KindNumber,
+        target: u32,
+        new: i64,
+        coupon: Option<Coupon>,
+    ) -> bool {
+        let (arena, part, list) = self.shards.home_mut(kind, target);
+        let old = part.tallies.set(list, new);
+        let fingerprint_step = coupon.map_or(0, |coupon| part.tallies.add(arena, list, coupon));
+        if let Some(journal) = &mut self.journal {
+            journal.tallies.push(TallyChange { kind, target, old, new, fingerprint_step, coupon });
+        }
+        fingerprint_step != 0
+    }
+
+    #[inline(never)]
+    fn join_sketch(&mut self, kind: KindNumber, target: u32, sketch: &[u8]) -> bool {
+        let (value, coupons) =
+            (self.shards.value(kind, target), Coupon::of_sketch(sketch).unwrap_or_default());
+        self.shards.tidy_home(target);
+        coupons
+            .into_iter()
+            .fold(false, |grew, coupon| self.store_tally(kind, target, value, Some(coupon)) | grew)
     }
 
     fn viewed_lately(&self, kind: KindNumber, target: u32, viewer: u64, window: u64) -> bool {
@@ -151,7 +183,7 @@ impl State {
         let Some(target) = self.kinds[kind].targets.find(tally.target) else { return Growth::Data };
         let (arena, part, list) = self.shards.home(kind, target);
         let adds_nothing = match (tally.how.user().map(Coupon::hash), tally.how.window()) {
-            (None, _) => true,
+            (None, _) => !matches!(tally.how, How::Load { sketch: Some([_, ..]), .. }),
             (Some(viewer), 0) => part.tallies.has_room_for(arena, list, Coupon::of(viewer)),
             (Some(viewer), window) => self.viewed_lately(kind, target, viewer, window),
         };

@@ -22,6 +22,27 @@ pub const SPARSE_COUPONS: u32 = 1536;
 pub struct Coupon(pub u32);
 
 impl Coupon {
+    /// No user has a rank of zero, so these two can stand for changes to a whole sketch.
+    pub const MAKE_DENSE: Coupon = Coupon(1 << RANK_BITS);
+    pub const CLEAR: Coupon = Coupon(2 << RANK_BITS);
+
+    /// The coupons that make an exported sketch, if the bytes are one.
+    pub fn of_sketch(bytes: &[u8]) -> Option<Vec<Coupon>> {
+        if bytes.len() == Dense::BYTES {
+            return Some([Coupon::MAKE_DENSE].into_iter().chain(Dense::coupons(bytes)).collect());
+        }
+        let (words, []) = bytes.as_chunks() else { return None };
+        let coupon = |word: &[u8; 4]| {
+            let word = u32::from_le_bytes(*word);
+            (1..=MAX_RANK as u32).contains(&(word % (1 << RANK_BITS))).then_some(Coupon(word))
+        };
+        words
+            .iter()
+            .map(coupon)
+            .collect::<Option<_>>()
+            .filter(|_| words.len() <= SPARSE_COUPONS as usize)
+    }
+
     /// Stored sketches depend on this hash, so it must never change.
     #[inline]
     pub fn hash(user: Id<'_>) -> u64 {
@@ -79,15 +100,26 @@ impl Dense {
         self.registers.as_flattened()
     }
 
+    /// A coupon for each stored register that is not empty.
+    fn coupons(bytes: &[u8]) -> impl Iterator<Item = Coupon> {
+        let ranks = bytes.as_chunks().0.iter().flat_map(|&[a, b, c]| {
+            [0, 6, 12, 18].map(|shift| (u32::from_le_bytes([a, b, c, 0]) >> shift) as u8 & 63)
+        });
+        ranks
+            .enumerate()
+            .filter(|&(_, rank)| rank > 0)
+            .map(|(register, rank)| Coupon::for_register(register, rank))
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut dense = Self::default();
-        for (group, &[a, b, c]) in bytes.as_chunks().0.iter().enumerate() {
-            let word = u32::from_le_bytes([a, b, c, 0]);
-            (0..4).for_each(|slot| {
-                dense.raise(Coupon::for_register(4 * group + slot, (word >> (6 * slot)) as u8 & 63))
-            });
-        }
+        Self::coupons(bytes).for_each(|coupon| dense.raise(coupon));
         dense.settled()
+    }
+
+    /// Frees the registers of a sketch that is no longer used.
+    pub(super) fn discard(&mut self) {
+        self.registers = Box::default();
     }
 
     pub fn estimate(&self) -> u64 {

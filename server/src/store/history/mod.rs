@@ -3,13 +3,17 @@
 //! Replay regenerates every event after a snapshot, so blocks need to be durable only by the time
 //! that a snapshot is. Recovery keeps the blocks that are sound and makes the rest again.
 
-use std::collections::VecDeque;
+mod shelves;
 
-use plaudit_wal::{Entry, Error, Identity, Log, LogOptions, Result, SegmentDir, scan};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use plaudit_wal::{Entry, Error, Identity, Log, Result, SegmentDir, scan};
 
 use super::Store;
 use super::recover::check_identity;
 use crate::stored::{BlockHeader, Fields};
+pub use shelves::Ageing;
 
 /// Syncing as the history grows keeps the log's own syncs from queueing behind one huge flush.
 const SYNC_BYTES: usize = 2 << 20;
@@ -18,7 +22,9 @@ const SYNC_BYTES: usize = 2 << 20;
 pub struct History {
     log: Log,
     /// Blocks that wait, in order, for room on the disk.
-    waiting: VecDeque<Vec<u8>>,
+    waiting: VecDeque<Arc<Vec<u8>>>,
+    /// That of the last block written.
+    last: BlockHeader,
     unsynced_bytes: usize,
 }
 
@@ -32,12 +38,12 @@ impl History {
         last: Option<(u64, BlockHeader)>,
     ) -> Result<(Self, u64)> {
         let segments = store.events.clone();
-        let options = LogOptions { padding_bytes: 0, ..store.log_options };
-        let (log, through) = match last {
+        let options = store.unpadded();
+        let (log, last) = match last {
             Some((block, header)) => {
                 let tail = scan::survey(&segments, block..=block).sound()?;
                 check_identity(&segments.path(tail.segment), tail.identity(), identity)?;
-                (Log::resume(segments, options, &tail)?, header.through)
+                (Log::resume(segments, options, &tail)?, header)
             }
             None => {
                 if events > 0 {
@@ -46,13 +52,15 @@ impl History {
                         "earlier events were removed; the history starts afresh"
                     );
                 }
-                (Log::create(segments, options, identity, 1)?, 0)
+                // Past the index of any block that may be in an archive.
+                (Log::create(segments, options, identity, 2 * events + 1)?, BlockHeader::default())
             }
         };
-        Ok((Self { log, waiting: VecDeque::new(), unsynced_bytes: 0 }, through))
+        let through = last.through;
+        Ok((Self { log, waiting: VecDeque::new(), last, unsynced_bytes: 0 }, through))
     }
 
-    pub fn push(&mut self, block: Vec<u8>) {
+    pub fn push(&mut self, block: Arc<Vec<u8>>) {
         self.waiting.push_back(block);
     }
 
@@ -62,6 +70,7 @@ impl History {
         while let Some(block) = self.waiting.front() {
             self.log.append([Entry::data(self.log.last().index + 1, block)])?;
             self.unsynced_bytes += block.len();
+            self.last = BlockHeader::read(&mut Fields(block)).unwrap_or_default();
             written(block.len());
             self.waiting.pop_front();
         }
@@ -72,8 +81,22 @@ impl History {
         if self.unsynced_bytes >= SYNC_BYTES { self.sync() } else { Ok(()) }
     }
 
-    pub fn waiting_bytes(&self) -> usize {
-        self.waiting.iter().map(Vec::len).sum()
+    pub fn waiting(&self) -> impl Iterator<Item = &Arc<Vec<u8>>> {
+        self.waiting.iter()
+    }
+
+    /// Ends the segment if it has events. A block without any starts the next, so that all of
+    /// them can age and the history still says where it ends.
+    pub fn seal(&mut self) -> Result<()> {
+        if self.waiting.is_empty() && !self.last.events.is_empty() {
+            let anchor =
+                BlockHeader { events: self.last.events.end..self.last.events.end, ..self.last };
+            self.log.rotate()?;
+            self.log.append([Entry::data(self.log.last().index + 1, &anchor.bytes())])?;
+            self.last = anchor;
+            self.sync()?;
+        }
+        Ok(())
     }
 
     pub fn sync(&mut self) -> Result<()> {

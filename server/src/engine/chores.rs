@@ -1,0 +1,88 @@
+//! What the engine does unasked.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::archivist::Archive;
+use super::{Engine, Stopped};
+use crate::machine::unix_millis;
+use crate::stored::{Control, Op};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Between slices of tidying, and before work that the disk refused is tried again.
+const REST: Duration = Duration::from_millis(1);
+const RETRY: Duration = Duration::from_millis(200);
+
+impl Engine {
+    /// Frees what has expired even if nobody writes. That moves the state's clock, so it is logged.
+    pub(super) async fn free_expired(self) -> Result<(), Stopped> {
+        let mut pause = INTERVAL;
+        loop {
+            sleep(std::mem::replace(&mut pause, INTERVAL)).await;
+            let stamp = self.shared.stamp();
+            if self.inspect(|state, _| state.has_expired(stamp)) {
+                let is_logged = self.submit(&[Op::Expire]).await?.is_ok();
+                // If more had expired by then than one entry frees, the rest follows soon.
+                if is_logged && self.inspect(|state, _| state.has_expired(stamp)) {
+                    pause /= 100;
+                }
+            }
+        }
+    }
+
+    /// Logs a slice for as long as there are jobs, and whenever a standing's time is up.
+    pub(super) async fn drive_jobs(self) -> Result<(), Stopped> {
+        loop {
+            match self.inspect(|state, _| state.next_work(self.shared.stamp())) {
+                Some(0) => {
+                    if self.submit(&[Op::Control(Control::Work)]).await?.is_err() {
+                        sleep(RETRY).await;
+                    }
+                }
+                wait => {
+                    let wait = wait.map_or(INTERVAL, Duration::from_millis).min(INTERVAL);
+                    _ = timeout(wait, self.shared.new_work.notified()).await;
+                }
+            }
+        }
+    }
+
+    /// Hands back the memory that purges have freed.
+    pub(super) async fn tidy(self) -> Result<(), Stopped> {
+        loop {
+            let has_more = self.shared.machine.write().state.tidy(unix_millis());
+            sleep(if has_more { REST } else { INTERVAL / 4 }).await;
+        }
+    }
+
+    /// Archives and removes old segments of the history.
+    pub(super) async fn age_history(self, archive: Archive) -> Result<(), Stopped> {
+        let (shared, ageing) = (&self.shared, self.shared.options.ageing);
+        // Segments age whole, so a quiet server has to end them by the clock.
+        let span = ageing.age.into_iter().chain(ageing.archive_after).min().map(|limit| limit / 4);
+        let (mut sealed, mut pause) = (None::<std::time::Instant>, Duration::ZERO);
+        while span.is_some() || ageing.bytes.is_some() {
+            sleep(pause).await;
+            if span.is_some_and(|span| sealed.is_none_or(|at| at.elapsed() >= span)) {
+                let _between_entries = shared.turn.lock().await;
+                archive.seal(shared.machine.write().take_events());
+                sealed = Some(std::time::Instant::now());
+            }
+            pause = INTERVAL / 2;
+            let Ok(unpinned) = shared.history_pin.clone().try_write_owned() else { continue };
+            let store = shared.store.clone();
+            let aged =
+                tokio::task::spawn_blocking(move || (store.age_history(ageing), drop(unpinned)).0);
+            match aged.await.or(Err(Stopped))? {
+                Ok(has_more) => pause = if has_more { REST } else { pause },
+                Err(error) => {
+                    tracing::error!("cannot archive or remove old events: {error}");
+                    shared.stats.history_failures.add(1);
+                    pause = 30 * INTERVAL;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! The rules that raise flags, and the way of what they find into the log.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use plaudit_protocol::{Cursor, Id, Kind, Rule};
+
+use super::guard::Watched;
+use super::window::{MILLIS, Part, Then};
+use super::{Liker, Rules};
+use crate::engine::{Engine, Stopped};
+use crate::state::{FLAG_USERS, Outcome, Side};
+use crate::stored::{Control, Fields, Finding, Op, Put};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+/// Findings that may wait for the log. More than this within one interval are dropped.
+const MOST_WAITING: usize = 4096;
+const FINDINGS_PER_ENTRY: usize = 64;
+/// The latest likers that a spike's flag names.
+const SPIKE_USERS: usize = 100;
+/// The turn of a charge that is final from the start.
+const NO_TURN: u32 = 0;
+
+/// By rule and key.
+pub(super) type Findings = BTreeMap<(Rule, u64), Waiting>;
+
+#[derive(Debug)]
+pub(super) struct Waiting {
+    kind: Vec<u8>,
+    target: String,
+    source: Option<String>,
+    users: Vec<u8>,
+    user_count: usize,
+    /// Only more users for a flag that was raised before.
+    only_open: bool,
+}
+
+/// A like's ids.
+struct Ids<'a> {
+    kind: Kind<'a>,
+    target: Id<'a>,
+    user: Id<'a>,
+    device: Option<Id<'a>>,
+}
+
+impl Watched {
+    fn ids<'a>(&self, ids: &'a [u8]) -> Ids<'a> {
+        let fields = &mut Fields(&ids[self.offset as usize..]);
+        let mut read = || {
+            let (kind, target, user) = (fields.kind().ok()?, fields.id().ok()?, fields.id().ok()?);
+            Some(Ids {
+                kind,
+                target,
+                user,
+                device: fields.id().ok().filter(|_| self.sources[0] != 0),
+            })
+        };
+        read().expect("ids that were encoded here")
+    }
+}
+
+/// Whether a key has more than `limit` items. If so they are removed, so that it starts afresh.
+#[inline(always)]
+fn spills<T: Copy>(part: &mut Part<T>, key: u64, limit: u32, now: u32) -> bool {
+    let mut count = 0;
+    if part.bound(key) > limit {
+        part.visit(key, now, |_, _| {
+            count += 1;
+            Then::GoOn
+        });
+    }
+    if count > limit {
+        part.visit(key, now, |_, _| Then::Remove);
+    }
+    count > limit
+}
+
+impl Rules {
+    /// Takes note of new likes, each with its user's number. A loop for each rule lets the cache
+    /// misses of one like overlap the next one's.
+    pub(super) fn observe(&self, likes: &[(&Watched, u32)], ids: &[u8], now: u32, engine: &Engine) {
+        for &(like, _) in likes.iter().filter(|(like, _)| !like.is_charged) {
+            let Some(limit) = like.limits.of(Rule::UserLikes) else { continue };
+            let mut part = self.users.part(like.user);
+            part.add(like.user, now, NO_TURN);
+            if like.limits.observe_only && spills(&mut part, like.user, limit, now) {
+                self.find(
+                    Rule::UserLikes,
+                    like.user,
+                    &like.ids(ids),
+                    None,
+                    [like.ids(ids).user],
+                    false,
+                );
+            }
+        }
+        for &(like, _) in likes {
+            let Some(limit) = like.limits.of(Rule::TargetLikes) else { continue };
+            let mut part = self.targets.part(like.target);
+            part.add(like.target, now, ());
+            if spills(&mut part, like.target, limit, now) {
+                drop(part);
+                self.find_spike(like.target, &like.ids(ids), engine);
+            }
+        }
+        for &(like, number) in likes {
+            let Some(limit) = like.limits.of(Rule::SourceUsers) else { continue };
+            for key in like.sources.into_iter().filter(|&key| key != 0) {
+                let liker = Liker { number, check: like.check };
+                if let Some((likers, only_open)) = self.crowd(key, liker, limit, now) {
+                    self.find_crowd(key, like, &like.ids(ids), &likers, only_open, engine);
+                }
+            }
+        }
+    }
+
+    /// Adds a user to a source's. Gives those to flag, and whether a flag was raised before.
+    #[inline(always)]
+    fn crowd(&self, key: u64, liker: Liker, limit: u32, now: u32) -> Option<(Vec<Liker>, bool)> {
+        let mut part = self.sources.part(key);
+        if part.mark_of(key, now).is_some() {
+            part.mark(key, now, MILLIS);
+            return Some((vec![liker], true));
+        }
+        part.add(key, now, liker);
+        if part.bound(key) <= limit {
+            return None;
+        }
+        let mut seen = ahash::HashSet::default();
+        // Only a user's latest like matters.
+        part.visit(key, now, |_, liker| if seen.insert(liker) { Then::GoOn } else { Then::Remove });
+        (seen.len() > limit as usize).then(|| {
+            let mut likers = Vec::new();
+            part.visit(key, now, |_, liker| {
+                likers.push(liker);
+                Then::Remove
+            });
+            part.mark(key, now, MILLIS);
+            likers.reverse();
+            (likers, false)
+        })
+    }
+
+    #[cold]
+    fn find_crowd(
+        &self,
+        key: u64,
+        like: &Watched,
+        ids: &Ids<'_>,
+        likers: &[Liker],
+        only_open: bool,
+        engine: &Engine,
+    ) {
+        let device = ids.device.filter(|_| key == like.sources[0]).map(|device| device.to_string());
+        let source = device.or(like.ip.map(|ip| ip.to_string()));
+        engine.inspect(|state, _| {
+            let user = |liker: &Liker| {
+                state
+                    .user(ids.kind, liker.number)
+                    .filter(|&user| (self.key(0, None, user) >> 32) as u32 == liker.check)
+            };
+            self.find(
+                Rule::SourceUsers,
+                key,
+                ids,
+                source,
+                likers.iter().filter_map(user),
+                only_open,
+            );
+        });
+    }
+
+    #[cold]
+    fn find_spike(&self, key: u64, ids: &Ids<'_>, engine: &Engine) {
+        engine.inspect(|state, _| {
+            let page = state.page(ids.kind, Side::Target, ids.target, Cursor::Start, SPIKE_USERS);
+            self.find(Rule::TargetLikes, key, ids, None, page.items().map(|(user, _)| user), false);
+        });
+    }
+
+    fn find<'a>(
+        &self,
+        rule: Rule,
+        key: u64,
+        ids: &Ids<'_>,
+        source: Option<String>,
+        users: impl IntoIterator<Item = Id<'a>>,
+        only_open: bool,
+    ) {
+        let mut findings = self.findings.lock();
+        if findings.len() >= MOST_WAITING && !findings.contains_key(&(rule, key)) {
+            return;
+        }
+        let waiting = findings.entry((rule, key)).or_insert_with(|| {
+            let (kind, target) = (ids.kind.0.to_vec(), ids.target.to_string());
+            Waiting { kind, target, source, users: Vec::new(), user_count: 0, only_open }
+        });
+        waiting.only_open &= only_open;
+        for user in users.into_iter().take(FLAG_USERS - waiting.user_count) {
+            waiting.users.put_id(user);
+            waiting.user_count += 1;
+        }
+    }
+
+    /// Logs what the rules find, and frees what they need no longer.
+    pub async fn run(&self, engine: &Engine) -> Result<(), Stopped> {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let now = self.now();
+            self.remembered.set(
+                (self.users.expire(now) + self.sources.expire(now) + self.targets.expire(now))
+                    as u64,
+            );
+            let mut findings = Vec::from_iter(std::mem::take(&mut *self.findings.lock()));
+            // Only a source's flag gains from hearing more.
+            findings.retain(|((rule, _), waiting)| {
+                *rule == Rule::SourceUsers
+                    || !engine.inspect(|state, _| state.flags.has(&waiting.finding(*rule)))
+            });
+            for findings in findings.chunks(FINDINGS_PER_ENTRY) {
+                let flags = findings.iter().map(|((rule, _), waiting)| Control::Flag {
+                    finding: waiting.finding(*rule),
+                    only_open: waiting.only_open,
+                });
+                let ops: Vec<_> = flags.map(Op::Control).collect();
+                let outcomes = engine.submit(&ops).await?.unwrap_or_default();
+                for (position, &((rule, key), _)) in findings.iter().enumerate() {
+                    // Once its flag is dismissed, a source has to pass the limit again.
+                    if rule == Rule::SourceUsers
+                        && outcomes.get(position) != Some(&Outcome::Value(1))
+                    {
+                        self.sources.part(key).mark(key, now, 0);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Waiting {
+    fn finding(&self, rule: Rule) -> Finding<'_> {
+        let (target, source) = ((&self.target).into(), self.source.as_ref().map(Id::from));
+        Finding { rule, kind: Kind(&self.kind), target, source, users: &self.users }
+    }
+}

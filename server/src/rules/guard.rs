@@ -1,0 +1,325 @@
+//! One connection's side of the rules.
+//!
+//! A like is charged to its user when it is let in, since that cannot wait for the log. Once its
+//! outcome is known it is refunded if it changed nothing, and otherwise shown to the other rules.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use plaudit_protocol::{Code, Id, Refusal, Rule};
+
+use super::settings::Limits;
+use super::window::{MILLIS, Then};
+use super::{RuleBook, Rules};
+use crate::engine::Engine;
+use crate::state::{Outcome, Record};
+use crate::stored::{Op, Put, Vote};
+
+/// Where a like came from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sources<'a> {
+    pub device: Option<Id<'a>>,
+    pub ip: Option<IpAddr>,
+}
+
+/// Why a like is not let in.
+#[derive(Debug)]
+pub enum Verdict {
+    Refuse(Refusal),
+    /// Ask again once the writes under way have their outcomes.
+    Wait,
+}
+
+/// Likes whose outcomes the rules are to see.
+#[derive(Debug, Default)]
+pub struct Watchlist {
+    pub(super) likes: Vec<Watched>,
+    /// Each like's kind, target, user and any device.
+    pub(super) ids: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Watched {
+    /// Among the operations of its batch.
+    pub position: u32,
+    /// Where its ids start.
+    pub offset: u32,
+    pub limits: Limits,
+    pub is_charged: bool,
+    /// Keys. That of a source which was not given is zero.
+    pub user: u64,
+    pub target: u64,
+    pub sources: [u64; 2],
+    pub check: u32,
+    pub ip: Option<IpAddr>,
+}
+
+impl Watchlist {
+    pub fn bytes(&self) -> usize {
+        self.ids.len() + size_of_val(&self.likes[..])
+    }
+}
+
+#[derive(Debug)]
+pub struct Guard<'a> {
+    rules: &'a Rules,
+    /// Fixed for a turn. `None` while all rules are off.
+    book: Option<Arc<RuleBook>>,
+    now: u32,
+    /// The turn's number, once it has charged a like.
+    turn: Option<u32>,
+    watched: Watchlist,
+    has_unlike: bool,
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(rules: &'a Rules) -> Self {
+        Self {
+            rules,
+            book: None,
+            now: 0,
+            turn: None,
+            watched: Watchlist::default(),
+            has_unlike: false,
+        }
+    }
+
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        self.book = self.rules.are_on.load(Relaxed).then(|| self.rules.book.read().clone());
+        if self.book.is_some() {
+            self.now = self.rules.now();
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.book.is_some()
+    }
+
+    #[inline]
+    pub fn is_watching(&self) -> bool {
+        !self.watched.likes.is_empty()
+    }
+
+    /// Adds the vote to `list` if it is a like that has rules.
+    #[inline]
+    pub fn watch(
+        &self,
+        vote: &Vote<'_>,
+        sources: Sources<'_>,
+        position: usize,
+        list: &mut Watchlist,
+    ) -> bool {
+        let limits = self.book.as_ref().map(|book| book.limits(vote.kind)).unwrap_or_default();
+        if !vote.liked || vote.import.is_some() || limits.are_off() {
+            return false;
+        }
+        let (rules, offset) = (self.rules, list.ids.len() as u32);
+        let (anywhere, target) =
+            (rules.key(0, None, vote.user), rules.key(0, Some(vote.kind), vote.target));
+        let user = if limits.has_own_allowance {
+            rules.key(1, Some(vote.kind), vote.user)
+        } else {
+            anywhere
+        };
+        let ip = sources.ip.map(|ip| ip.to_canonical());
+        let address = |ip| match ip {
+            IpAddr::V4(ip) => rules.key(!target, None, Id::Number(ip.to_bits().into())),
+            IpAddr::V6(ip) => rules.key(!target, None, Id::Text(&ip.octets())),
+        };
+        list.ids.put_text(vote.kind.0);
+        [vote.target, vote.user]
+            .into_iter()
+            .chain(sources.device)
+            .for_each(|id| list.ids.put_id(id));
+        let sources = [
+            sources.device.map_or(0, |device| rules.key(target, None, device)),
+            ip.map_or(0, address),
+        ];
+        let (position, check) = (position as u32, (anywhere >> 32) as u32);
+        list.likes.push(Watched {
+            position,
+            offset,
+            limits,
+            is_charged: false,
+            user,
+            target,
+            sources,
+            check,
+            ip,
+        });
+        true
+    }
+
+    /// Lets a vote in, to be the operation at `position` in the batch.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        vote: &Vote<'_>,
+        sources: Sources<'_>,
+        position: usize,
+        engine: &Engine,
+    ) -> Result<(), Verdict> {
+        self.has_unlike |= !vote.liked;
+        let mut list = std::mem::take(&mut self.watched);
+        let mut verdict = Ok(());
+        if self.watch(vote, sources, position, &mut list)
+            && let Some(like) = list.likes.last_mut()
+            && let Err(wait) = self.charge(like, false)
+        {
+            // A repeat is answered as usual. If it turns out to be none, it is charged afterwards.
+            let is_new = || engine.inspect(|state, _| state.makes_new_like(vote));
+            verdict = match wait {
+                Some(wait) if is_new() && !self.has_unlike => Err(limited(wait, like.limits)),
+                Some(_) if !self.has_unlike => Ok(()),
+                _ => Err(Verdict::Wait),
+            };
+            if verdict.is_err() {
+                list.ids.truncate(like.offset as usize);
+                list.likes.pop();
+            }
+        }
+        self.watched = list;
+        verdict
+    }
+
+    /// Lets in all the likes of a transaction that is to start at `position`, or none.
+    pub fn admit_all(
+        &mut self,
+        list: &Watchlist,
+        ops: &[Op<'_>],
+        position: usize,
+        engine: &Engine,
+    ) -> Result<(), Verdict> {
+        // The records must be those that the transaction will meet.
+        if position > 0 && !list.likes.is_empty() {
+            return Err(Verdict::Wait);
+        }
+        let (mut records, mut likes, mut verdict) = (HashMap::new(), list.likes.clone(), Ok(()));
+        let mut coming = likes.iter_mut().peekable();
+        for (place, op) in (0..).zip(ops) {
+            let Op::Vote(vote) = op else { continue };
+            let stored =
+                || engine.inspect(|state, _| state.record(vote.kind, vote.target, vote.user));
+            let record =
+                records.entry((vote.kind.0, vote.target, vote.user)).or_insert_with(stored);
+            let old = record.replace(Record::after_vote(
+                *record,
+                vote,
+                crate::machine::unix_millis(),
+                false,
+            ));
+            if let Some(like) = coming.next_if(|like| like.position == place)
+                && Record::is_new_like(old, vote)
+                && let Err(wait) = self.charge(like, true)
+            {
+                verdict = Err(wait.map_or(Verdict::Wait, |wait| limited(wait, like.limits)));
+                break;
+            }
+        }
+        if verdict.is_err() {
+            likes.iter().for_each(|like| self.refund(like));
+            return verdict;
+        }
+        if !likes.is_empty() {
+            self.watched = Watchlist { likes, ids: list.ids.clone() };
+        }
+        self.has_unlike = true;
+        Ok(())
+    }
+
+    /// An error gives the milliseconds until the user has an allowance, unless that depends on
+    /// likes under way. With `trusts_own`, this turn's charges are taken to be final.
+    #[inline(always)]
+    fn charge(&mut self, like: &mut Watched, trusts_own: bool) -> Result<(), Option<u32>> {
+        let Some(limit) = like.limits.of(Rule::UserLikes).filter(|_| !like.limits.observe_only)
+        else {
+            return Ok(());
+        };
+        let turn = *self.turn.get_or_insert_with(|| {
+            let (last, open) = &mut *self.rules.turns.lock();
+            *last = last.wrapping_add(1).max(1);
+            open.insert(*last);
+            *last
+        });
+        let mut part = self.rules.users.part(like.user);
+        if part.bound(like.user) >= limit {
+            part.mark_of(like.user, self.now).map_or(Ok(()), |wait| Err(Some(wait)))?;
+            let mut charges = Vec::new();
+            part.visit(like.user, self.now, |left, turn| {
+                charges.push((left, turn));
+                Then::GoOn
+            });
+            if let Some(&(wait, _)) = charges.get(limit as usize - 1) {
+                let (_, open) = &*self.rules.turns.lock();
+                let mut unsettled =
+                    charges.iter().filter(|(_, turn)| open.contains(turn)).peekable();
+                if unsettled.peek().is_none() {
+                    part.mark(like.user, self.now, wait);
+                }
+                return Err(unsettled.all(|charge| trusts_own && charge.1 == turn).then_some(wait));
+            }
+        }
+        part.add(like.user, self.now, turn);
+        like.is_charged = true;
+        Ok(())
+    }
+
+    fn refund(&self, like: &Watched) {
+        if like.is_charged {
+            let then =
+                |_, turn| if Some(turn) == self.turn { Then::RemoveAndStop } else { Then::GoOn };
+            self.rules.users.part(like.user).visit(like.user, self.now, then);
+        }
+    }
+
+    /// Ends the turn, given the outcome of each operation of its batch, or none if it was refused.
+    #[inline]
+    pub fn end_turn(&mut self, outcomes: &[Outcome], engine: &Engine) {
+        if self.is_watching() {
+            let mut likers = Vec::with_capacity(self.watched.likes.len());
+            for like in &self.watched.likes {
+                match outcomes.get(like.position as usize) {
+                    Some(&Outcome::Voted { new_liker: Some(number), .. }) => {
+                        likers.push((like, number))
+                    }
+                    _ => self.refund(like),
+                }
+            }
+            self.rules.observe(&likers, &self.watched.ids, self.now, engine);
+            self.watched.likes.clear();
+            self.watched.ids.clear();
+        }
+        self.close_turn();
+    }
+
+    fn close_turn(&mut self) {
+        self.has_unlike = false;
+        if let Some(turn) = self.turn.take() {
+            self.rules.turns.lock().1.remove(&turn);
+        }
+    }
+
+    /// Gives back the memory of a guard between turns.
+    pub fn release(&mut self) {
+        self.watched = Watchlist::default();
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        self.close_turn();
+    }
+}
+
+#[cold]
+fn limited(wait: u32, limits: Limits) -> Verdict {
+    let (wait, limit) = (wait.min(MILLIS), limits.of(Rule::UserLikes).unwrap_or(0));
+    Verdict::Refuse(Refusal::new(
+        Code::RateLimit,
+        format_args!("{wait} ms to wait: the user has had {limit} new likes in a minute"),
+    ))
+}

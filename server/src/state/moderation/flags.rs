@@ -1,0 +1,172 @@
+//! What the rules found and nobody has dismissed yet.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Bound;
+
+use plaudit_protocol::{Cursor, Id, Rule, Scope, Standing};
+
+use crate::state::State;
+use crate::stored::{About, Event, Fields, Finding, Malformed, Put};
+
+/// Users that a flag keeps. A reviewer sees a tenth of them at a time.
+pub const FLAG_USERS: usize = 1_000;
+const SHOWN_USERS: usize = 100;
+/// Past this no flag is opened or grows. A snapshot copies them all at one instant.
+const MOST_BYTES: usize = 16 << 20;
+/// About what a flag costs besides its finding.
+const FLAG_BYTES: usize = 200;
+
+#[derive(Debug, Default)]
+pub struct Flags {
+    open: BTreeMap<u64, Flag>,
+    by_subject: BTreeMap<Vec<u8>, u64>,
+    bytes: usize,
+    /// The id of the latest.
+    pub raised: u64,
+}
+
+#[derive(Debug)]
+struct Flag {
+    time: u64,
+    finding: Vec<u8>,
+}
+
+impl Flag {
+    fn finding(&self) -> Finding<'_> {
+        Finding::read(&mut Fields(&self.finding)).expect("a finding that was encoded here")
+    }
+}
+
+/// A flag as a reviewer sees it.
+#[derive(Debug)]
+pub struct ShownFlag<'a> {
+    pub id: u64,
+    pub time: u64,
+    pub finding: Finding<'a>,
+    pub users: Vec<Id<'a>>,
+}
+
+impl Flags {
+    pub fn len(&self) -> u64 {
+        self.open.len() as u64
+    }
+
+    /// Whether a flag is open on the finding's subject.
+    pub fn has(&self, finding: &Finding<'_>) -> bool {
+        self.by_subject.contains_key(&finding.subject())
+    }
+
+    fn insert<'a>(
+        &mut self,
+        id: u64,
+        time: u64,
+        finding: Finding<'_>,
+        users: impl Iterator<Item = Id<'a>>,
+    ) {
+        let (mut seen, mut ids, mut bytes) = (HashSet::new(), Vec::new(), Vec::new());
+        users.filter(|&user| seen.insert(user)).take(FLAG_USERS).for_each(|user| ids.put_id(user));
+        let finding = Finding { users: &ids, ..finding };
+        finding.put(&mut bytes);
+        self.bytes += FLAG_BYTES + bytes.len();
+        self.by_subject.insert(finding.subject(), id);
+        self.open.insert(id, Flag { time, finding: bytes });
+    }
+
+    fn take(&mut self, id: u64) -> Option<Flag> {
+        let flag = self.open.remove(&id)?;
+        self.by_subject.remove(&flag.finding().subject());
+        self.bytes -= FLAG_BYTES + flag.finding.len();
+        Some(flag)
+    }
+
+    pub(super) fn remove(&mut self, id: u64) -> bool {
+        self.take(id).is_some()
+    }
+
+    /// Drops the flags about what is purged, and takes a purged user out of the others.
+    pub(super) fn purge(&mut self, scope: Scope<'_>) {
+        let mut user = Vec::new();
+        if let Scope::User(id) = scope {
+            user.put_id(id);
+        }
+        let search = memchr::memmem::Finder::new(&user);
+        let is_concerned = |finding: Finding<'_>| match scope {
+            Scope::User(id) => {
+                search.find(finding.users).is_some() && finding.users().any(|user| user == id)
+            }
+            Scope::Target(kind, target) => (finding.kind, finding.target) == (kind, target),
+            Scope::Kind(kind) => finding.kind == kind,
+        };
+        let concerned = self.open.iter().filter(|(_, flag)| is_concerned(flag.finding()));
+        for id in concerned.map(|(&id, _)| id).collect::<Vec<_>>() {
+            if let (Some(flag), Scope::User(purged)) = (self.take(id), scope)
+                && let finding = flag.finding()
+                && finding.rule != Rule::UserLikes
+            {
+                self.insert(id, flag.time, finding, finding.users().filter(|&user| user != purged));
+            }
+        }
+    }
+
+    pub(in crate::state) fn put(&self, out: &mut Vec<u8>) {
+        out.put_uint(self.raised, 8);
+        for (&id, flag) in &self.open {
+            [id, flag.time].into_iter().for_each(|field| out.put_uint(field, 8));
+            out.extend_from_slice(&flag.finding);
+        }
+    }
+
+    pub(in crate::state) fn load(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        self.raised = fields.uint(8)?;
+        while !fields.is_empty() {
+            let ([id, time], finding) = (fields.words()?, Finding::read(fields)?);
+            self.insert(id, time, finding, finding.users());
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// Says whether a flag on the finding's subject is open afterwards.
+    pub(super) fn flag(&mut self, finding: Finding<'_>, only_open: bool) -> bool {
+        let (flags, time) = (&mut self.flags, self.stamp.time);
+        let open = flags.by_subject.get(&finding.subject()).copied();
+        if flags.bytes >= MOST_BYTES || (only_open && open.is_none()) {
+            return open.is_some();
+        }
+        if let Some((id, flag)) = open.and_then(|id| Some((id, flags.take(id)?))) {
+            flags.insert(
+                id,
+                flag.time,
+                flag.finding(),
+                flag.finding().users().chain(finding.users()),
+            );
+        } else {
+            flags.raised = flags.raised.wrapping_add(1);
+            flags.insert(flags.raised, time, finding, finding.users());
+            let about =
+                About::Flag { kind: finding.kind, target: finding.target, id: flags.raised };
+            self.events.push(Event { time, about });
+        }
+        true
+    }
+
+    /// Up to `limit` flags, and where the following page starts.
+    pub fn flag_page(&self, cursor: Cursor, limit: usize) -> (Option<Cursor>, Vec<ShownFlag<'_>>) {
+        let from = if let Cursor::After { time, .. } = cursor { time } else { 0 };
+        let mut flags = self.flags.open.range((Bound::Included(from), Bound::Unbounded));
+        let shown = flags.by_ref().take(limit).map(|(&id, flag)| {
+            let finding = flag.finding();
+            // Those who are dealt with make way for the rest.
+            let with = |is_normal| {
+                finding
+                    .users()
+                    .filter(move |&user| (self.standing(user) == Standing::Normal) == is_normal)
+            };
+            let users = with(true).chain(with(false)).take(SHOWN_USERS).collect();
+            ShownFlag { id, time: flag.time, finding, users }
+        });
+        let shown = shown.collect();
+        (flags.next().map(|(&id, _)| Cursor::After { time: id, rank: 0 }), shown)
+    }
+}

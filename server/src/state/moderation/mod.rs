@@ -1,0 +1,36 @@
+//! Standings, purges and flags.
+
+mod flags;
+mod jobs;
+mod standings;
+
+pub use flags::{FLAG_USERS, Flags};
+pub use jobs::Jobs;
+pub use standings::Standings;
+pub(super) use standings::standing_of;
+
+use super::{Outcome, State};
+use crate::stored::Control;
+
+impl State {
+    pub(super) fn control(&mut self, control: &Control<'_>) -> Outcome {
+        match *control {
+            Control::Standing { user, standing, term, only_normal } => {
+                self.set_standing(user, standing, term, only_normal)
+            }
+            Control::Purge(scope) => {
+                self.flags.purge(scope);
+                self.start_purge(scope)
+            }
+            Control::Flag { finding, only_open } => {
+                Outcome::Value(self.flag(finding, only_open).into())
+            }
+            Control::Dismiss(id) => Outcome::Value(self.flags.remove(id).into()),
+            Control::Work => {
+                self.end_terms();
+                self.work();
+                Outcome::Done
+            }
+        }
+    }
+}

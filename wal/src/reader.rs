@@ -1,0 +1,72 @@
+//! Reads a segment that a log may be appending to, a frame at a time.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use crate::disk::{Access, DiskFile};
+use crate::error::Doing;
+use crate::format::{FileHeader, Frame, FrameType, SEGMENT_MAGIC};
+use crate::{Error, Result, SegmentDir};
+
+#[derive(Debug)]
+pub struct SegmentReader {
+    file: Box<dyn DiskFile>,
+    path: PathBuf,
+    salt: u32,
+    /// Where the next frame is, and the next entry's index.
+    offset: u64,
+    index: u64,
+    latest: Option<Frame>,
+}
+
+impl SegmentDir {
+    pub fn reader(&self, first_index: u64) -> Result<SegmentReader> {
+        let path = self.path(first_index);
+        let file = self.disk.open(&path, Access::Read).doing("open", &path)?;
+        let mut reader =
+            SegmentReader { file, path, salt: 0, offset: 0, index: first_index, latest: None };
+        let header = reader.bytes(0, FileHeader::BYTES)?.unwrap_or_default();
+        reader.salt =
+            FileHeader::decode(&header, SEGMENT_MAGIC).map_err(|cause| reader.damaged(cause))?.salt;
+        reader.offset = FileHeader::BYTES as u64;
+        Ok(reader)
+    }
+}
+
+impl SegmentReader {
+    /// Steps to the next entry and gives up to `length` bytes from the start of its payload,
+    /// unchecked. `None` where the file ends; anything else that is no frame is an error.
+    pub fn next(&mut self, length: usize) -> Result<Option<Vec<u8>>> {
+        while let Some(header) = self.bytes(self.offset, Frame::BYTES)? {
+            let frame = Frame::decode(&header, self.salt, |index| index == self.index);
+            let frame = frame.ok_or_else(|| self.damaged("a frame fails its checksum"))?;
+            let start = self.offset + Frame::BYTES as u64;
+            self.offset = start + u64::from(frame.length);
+            if let FrameType::Entry(_) = frame.frame_type {
+                (self.index, self.latest) = (self.index + 1, Some(frame));
+                return self.bytes(start, length.min(frame.length as usize));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The whole payload of the latest entry, checked.
+    pub fn payload(&self) -> Result<Vec<u8>> {
+        let frame = self.latest.ok_or_else(|| self.damaged("it has no entry"))?;
+        let payload = self.bytes(self.offset - u64::from(frame.length), frame.length as usize)?;
+        let payload = payload.filter(|payload| frame.covers(payload));
+        payload.ok_or_else(|| self.damaged("the entry that ends there fails its checksum"))
+    }
+
+    fn bytes(&self, offset: u64, length: usize) -> Result<Option<Vec<u8>>> {
+        let mut bytes = vec![0; length];
+        match self.file.read_at(&mut bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            other => other.doing("read", &self.path).map(|()| Some(bytes)),
+        }
+    }
+
+    fn damaged(&self, cause: impl ToString) -> Error {
+        Error::damaged(&self.path, self.offset, cause)
+    }
+}
