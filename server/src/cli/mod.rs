@@ -1,7 +1,9 @@
 //! The `plaudit` program.
 
+mod audit;
 mod backup;
 mod bench;
+mod mirror;
 mod prompt;
 mod remote;
 mod serve;
@@ -12,6 +14,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::settings::{DEFAULT_DIR, LogFormat};
 
@@ -31,6 +35,10 @@ enum Program {
     Backup(backup::BackupArguments),
     /// Make a new data directory from a backup
     Restore(backup::RestoreArguments),
+    /// Keep a copy of the likes and their counts in MySQL, PostgreSQL or SQLite
+    Mirror(mirror::Arguments),
+    /// Have the server recount its likes, or compare it with an SQL database
+    Audit(audit::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -52,6 +60,8 @@ pub fn main() -> ExitCode {
         Program::Wal(arguments) => wal::run(arguments),
         Program::Backup(arguments) => backup::backup(arguments),
         Program::Restore(arguments) => backup::restore(arguments),
+        Program::Mirror(arguments) => mirror::run(arguments),
+        Program::Audit(arguments) => audit::run(arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -88,4 +98,17 @@ fn runtime(threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
     let mut builder =
         if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads).enable_all().build()
+}
+
+/// A token that SIGTERM and SIGINT cancel.
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
 }

@@ -6,7 +6,6 @@ use anyhow::Context;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::machine::cores;
 use crate::rules::Rules;
@@ -53,14 +52,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 async fn serve(settings: Settings, config: Option<PathBuf>, store: Store) -> anyhow::Result<()> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            stop.cancel();
-        });
-    }
+    let stop = super::stop_on_signal()?;
     let rules = Arc::new(Rules::new(settings.rules.clone()));
     tokio::spawn(reload(signal(SignalKind::hangup())?, config, rules.clone()));
     // With this handled, a limit on file size is a full disk instead of the end of the process.

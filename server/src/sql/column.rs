@@ -11,6 +11,8 @@ pub struct Column {
     /// As the catalog spells it, in lower case.
     pub type_name: String,
     pub holds: Holds,
+    /// Whether text that fits comes back as it went in, and equals no other text.
+    pub bytewise: bool,
     dialect: Dialect,
 }
 
@@ -22,8 +24,15 @@ pub enum Holds {
     Text,
 }
 
+/// The times that a column can hold, in milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Resolution {
+    pub step: u64,
+    pub earliest: u64,
+}
+
 impl Column {
-    pub fn new(dialect: Dialect, name: &str, type_name: &str) -> Self {
+    pub fn new(dialect: Dialect, name: &str, type_name: &str, bytewise: bool) -> Self {
         let type_name = type_name.to_lowercase();
         let base = type_name.split(['(', ' ']).next().unwrap_or_default();
         let bits = match base {
@@ -42,11 +51,42 @@ impl Column {
             (_, "datetime" | "timestamp") => Holds::Dates,
             _ => Holds::Text,
         };
-        Self { name: name.to_lowercase(), type_name, holds, dialect }
+        Self { name: name.to_lowercase(), type_name, holds, bytewise, dialect }
     }
 
     pub fn is_integer(&self) -> bool {
         matches!(self.holds, Holds::Integers(_))
+    }
+
+    /// The number in brackets after the type: a length, or digits of a second.
+    fn size(&self) -> Option<usize> {
+        self.type_name.split(['(', ')']).nth(1)?.parse().ok()
+    }
+
+    /// Whether the type leaves room for exactly this value.
+    pub fn fits(&self, value: &str) -> bool {
+        match &self.holds {
+            Holds::Integers(range) => value.parse().is_ok_and(|number: i128| {
+                range.contains(&number) && itoa::Buffer::new().format(number) == value
+            }),
+            _ if self.dialect == Dialect::Sqlite => true,
+            _ if self.type_name.contains("binary") => self.size().is_none_or(|n| value.len() <= n),
+            _ => self.size().is_none_or(|size| value.chars().count() <= size),
+        }
+    }
+
+    /// The expression that turns a bound text into the column's type.
+    pub fn placeholder(&self) -> String {
+        match (self.dialect, &self.holds) {
+            // MySQL may compare an integer with text as floating point, which merges large ids.
+            (Dialect::MySql, Holds::Integers(range)) => {
+                format!("CAST(? AS {})", if *range.start() == 0 { "UNSIGNED" } else { "SIGNED" })
+            }
+            (Dialect::Postgres, _) if !self.type_name.starts_with("character") => {
+                format!("CAST(? AS {})", self.type_name)
+            }
+            _ => "?".into(),
+        }
     }
 
     /// The expression that gives the column as text.
@@ -74,6 +114,38 @@ impl Column {
     /// Milliseconds in one unit of an integer column of times.
     fn scale(&self, unit: TimeUnit) -> u64 {
         (if self.is_wide() { unit } else { TimeUnit::Seconds }) as u64
+    }
+
+    /// Whether times can be written to the column.
+    pub fn takes_times(&self) -> bool {
+        self.holds != Holds::Text || self.dialect == Dialect::Sqlite
+    }
+
+    pub fn resolution(&self, unit: TimeUnit) -> Resolution {
+        let digits = match self.dialect {
+            _ if self.is_integer() => return Resolution { step: self.scale(unit), earliest: 0 },
+            Dialect::MySql => self.size().unwrap_or(0),
+            Dialect::Postgres => self.size().unwrap_or(6),
+            Dialect::Sqlite => 3,
+        };
+        let from_one = self.dialect == Dialect::MySql && self.type_name.starts_with("timestamp");
+        let step = 10_u64.pow(3_usize.saturating_sub(digits) as u32);
+        Resolution { step, earliest: if from_one { 1000 } else { 0 } }
+    }
+
+    /// The text to bind to `time_placeholder`. It is cut here because databases would round it.
+    pub fn time_value(&self, time: u64, unit: TimeUnit) -> String {
+        let Resolution { step, earliest } = self.resolution(unit);
+        (if self.is_integer() { time / step } else { earliest.max(time / step * step) }).to_string()
+    }
+
+    pub fn time_placeholder(&self) -> String {
+        match self.dialect {
+            _ if self.is_integer() => self.placeholder(),
+            Dialect::MySql => "FROM_UNIXTIME(CAST(? AS SIGNED) * 0.001)".into(),
+            Dialect::Postgres => "to_timestamp(CAST(? AS float8) / 1000)".into(),
+            Dialect::Sqlite => "datetime(? / 1000.0, 'unixepoch', 'subsec')".into(),
+        }
     }
 
     /// The expression that gives a column of times as Unix milliseconds, in text.

@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
 
 use super::DatabaseUrl;
 
@@ -66,7 +66,8 @@ impl Database {
             ),
             Dialect::Postgres => (
                 Driver::Postgres(connect!(PgConnectOptions)),
-                "SET client_min_messages = warning; SET jit = off",
+                "SET client_min_messages = warning; SET jit = off; \
+                 SET idle_in_transaction_session_timeout = '60s'",
             ),
             Dialect::Sqlite => {
                 let options = url.secret.parse::<SqliteConnectOptions>().map_err(Failure)?;
@@ -76,6 +77,12 @@ impl Database {
         let mut database = Self { dialect: url.dialect, driver };
         database.run(setup).await?;
         Ok(database)
+    }
+
+    /// A SQLite database in a temporary file that has no name, so that no kill leaves it behind.
+    pub(super) async fn scratch() -> Result<Self> {
+        let options = SqliteConnectOptions::new().filename("").create_if_missing(true);
+        Self::sqlite(options.pragma("journal_mode", "OFF")).await
     }
 
     async fn sqlite(options: SqliteConnectOptions) -> Result<Self> {
@@ -90,10 +97,10 @@ impl Database {
 
     /// Runs statements that have no values to bind.
     pub async fn run(&mut self, sql: &str) -> Result<()> {
-        let sql = AssertSqlSafe(sql);
+        let (sql, limit) = (AssertSqlSafe(sql), self.patience());
         macro_rules! run {
             ($connection:expr) => {
-                patiently(SILENCE, $connection.execute(sql)).await?.map(drop)
+                patiently(limit, $connection.execute(sql)).await?.map(drop)
             };
         }
         let outcome = match &mut self.driver {
@@ -118,13 +125,12 @@ impl Database {
                 .boxed()
             }};
         }
+        let limit = self.patience();
         let rows: BoxStream<'_, sqlx::Result<Cells>> = match &mut self.driver {
             Driver::MySql(connection) => fetch!(connection, sql),
             Driver::Postgres(connection) => fetch!(connection, numbered(sql)),
             Driver::Sqlite(connection) => fetch!(connection, sql),
         };
-        // SQLite has no network to vanish behind, and may work for long before its first row.
-        let limit = if self.dialect == Dialect::Sqlite { Duration::MAX } else { SILENCE };
         let rows = stream::try_unfold(rows, move |mut rows| async move {
             let row = patiently(limit, rows.try_next()).await?.map_err(Failure)?;
             Ok(row.map(|row| (row, rows)))
@@ -140,6 +146,36 @@ impl Database {
     /// The first column of the first row.
     pub async fn value(&mut self, sql: &str, values: &[&str]) -> Result<Option<String>> {
         Ok(self.query(sql, values).await?.into_iter().flatten().next().flatten())
+    }
+
+    /// Starts a transaction that will write.
+    pub(super) async fn begin(&mut self) -> Result<()> {
+        self.run(if self.dialect == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
+    }
+
+    /// Starts a transaction whose reads all see one instant.
+    pub(super) async fn begin_snapshot(&mut self) -> Result<()> {
+        let postgres = self.dialect == Dialect::Postgres;
+        self.run(if postgres { "BEGIN ISOLATION LEVEL REPEATABLE READ" } else { "BEGIN" }).await
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        self.run("COMMIT").await
+    }
+
+    /// Lets SQLite fold its log into the main file, and spares the others a complaint in theirs.
+    pub async fn close(self) -> Result<()> {
+        let outcome = match self.driver {
+            Driver::MySql(connection) => connection.close().await,
+            Driver::Postgres(connection) => connection.close().await,
+            Driver::Sqlite(connection) => connection.close().await,
+        };
+        Ok(outcome.map_err(Failure)?)
+    }
+
+    /// SQLite has no network to vanish behind, and may sort for long before its first row.
+    fn patience(&self) -> Duration {
+        if self.dialect == Dialect::Sqlite { Duration::MAX } else { SILENCE }
     }
 }
 
@@ -168,4 +204,4 @@ fn numbered(sql: &str) -> String {
 /// A driver's error without its source, which its message already holds.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Failure(sqlx::Error);
+pub struct Failure(pub sqlx::Error);

@@ -2,6 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
+/// Before a `target_type` that the mapping lacks, this makes a name that no kind can have.
+pub const UNNAMED: char = '#';
+
 /// How a team's tables spell kinds and times.
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Layout {
@@ -34,6 +37,43 @@ fn target_type(text: &str) -> Result<TargetType> {
 }
 
 impl Layout {
+    /// The mapping as its flag spells it.
+    pub(super) fn mapping(&self) -> String {
+        let pairs = self.target_types.iter().map(|pair| format!("{}={}", pair.kind, pair.number));
+        pairs.collect::<Vec<_>>().join(",")
+    }
+
+    pub(super) fn parse(mapping: &str, time_unit: TimeUnit) -> Result<Self> {
+        let target_types = mapping.split_terminator(',').map(target_type).collect::<Result<_>>()?;
+        Ok(Self { target_types, time_unit: Some(time_unit) })
+    }
+
+    /// This layout, which a mirror has written by, with the kinds that `given` adds.
+    pub(super) fn extended(&self, given: &Layout) -> Result<Self> {
+        ensure!(
+            given.time_unit.is_none() || given.time_unit == self.time_unit,
+            "the mirror has written this database with another --time-unit"
+        );
+        ensure!(
+            given.target_types.is_empty() || !self.target_types.is_empty(),
+            "the mirror has written kinds to this database by name, so --target-types cannot apply"
+        );
+        let mut layout = self.clone();
+        let added = given.target_types.iter().filter(|pair| !self.target_types.contains(pair));
+        layout.target_types.extend(added.cloned());
+        layout.check().with_context(|| format!("this database has {}", self.mapping()))?;
+        Ok(layout)
+    }
+
+    /// What stands for a kind in `target_type`.
+    pub(super) fn target_type<'a>(&'a self, kind: &'a str) -> Option<&'a str> {
+        if self.target_types.is_empty() {
+            return Some(kind);
+        }
+        let found = self.target_types.iter().find(|known| known.kind == kind);
+        found.map(|known| &*known.number).or(kind.strip_prefix(UNNAMED))
+    }
+
     /// Refuses a mapping that would merge two kinds or split one.
     pub(super) fn check(&self) -> Result<()> {
         for (position, a) in self.target_types.iter().enumerate() {

@@ -5,8 +5,9 @@ use futures_util::stream::{BoxStream, StreamExt};
 use plaudit_client::Status;
 
 use super::database::Cells;
+use super::ledger::Ledger;
 use super::table::{RECORD_KEY, RECORD_TIMES, Table};
-use super::{Database, Layout};
+use super::{Database, Layout, RECORDS};
 
 /// One row. The ids are as the table spells them, and may be ones that the server refuses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +33,9 @@ pub async fn read_records<'a>(
     table: &str,
     layout: &Layout,
 ) -> Result<BoxStream<'a, Result<Result<SourceRecord>>>> {
-    let (table, layout) = (Table::open(database, table).await?, layout.clone());
+    let ledger = if table == RECORDS { Ledger::find(database).await? } else { None };
+    let layout = ledger.map_or(Ok(layout.clone()), |ledger| ledger.layout.extended(layout))?;
+    let table = Table::open(database, table).await?;
     let select = table.select_records(table.settle(database, &layout).await?)?;
     let records = database.stream(&select, &[]).map(move |row| {
         let row = row.with_context(|| format!("cannot read {}", table.name))?;

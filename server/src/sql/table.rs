@@ -7,6 +7,7 @@ use super::layout::{Layout, TimeUnit};
 use super::{Database, Dialect};
 
 pub const RECORD_KEY: &[&str] = &["target_type", "target_id", "user_id"];
+pub const COUNTER_KEY: &[&str] = &["target_type", "target_id"];
 pub const RECORD_TIMES: [&str; 2] = ["create_time", "update_time"];
 
 #[derive(Clone, Debug)]
@@ -26,21 +27,31 @@ impl Table {
         let dialect = database.dialect;
         let (catalog, quote) = match dialect {
             Dialect::MySql => (
-                "SELECT column_name, column_type FROM information_schema.columns \
+                "SELECT column_name, column_type, IF(data_type = 'varbinary' OR data_type = 'varchar' \
+                 AND collation_name IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin'), 'bytewise', '') \
+                 FROM information_schema.columns \
                  WHERE table_schema = DATABASE() AND table_name = ?",
                 '`',
             ),
             Dialect::Postgres => (
-                "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute \
+                "SELECT attname::text, format_type(atttypid, atttypmod), \
+                 CASE WHEN atttypid IN ('text'::regtype, 'varchar'::regtype) \
+                 AND collisdeterministic THEN 'bytewise' END \
+                 FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation \
                  WHERE attrelid = to_regclass(quote_ident(?)) AND attnum > 0 AND NOT attisdropped",
                 '"',
             ),
-            Dialect::Sqlite => ("SELECT name, type FROM pragma_table_info(?)", '"'),
+            Dialect::Sqlite => (
+                "SELECT name, type, iif((type LIKE 'text' OR type LIKE '%char%') AND NOT EXISTS \
+                 (SELECT 1 FROM sqlite_master WHERE sql LIKE '%collate%'), 'bytewise', '') \
+                 FROM pragma_table_info(?)",
+                '"',
+            ),
         };
         let mut columns = Vec::new();
         for row in database.query(catalog, &[name]).await? {
             let cell = |position: usize| row[position].as_deref().unwrap_or_default();
-            columns.push(Column::new(dialect, cell(0), cell(1)));
+            columns.push(Column::new(dialect, cell(0), cell(1), cell(2) == "bytewise"));
         }
         let table = Self { name: name.into(), quoted: format!("{quote}{name}{quote}"), columns };
         Ok((!table.columns.is_empty()).then_some(table))
@@ -59,11 +70,17 @@ impl Table {
         self.optional(column).with_context(|| format!("{} has no column {column}", self.name))
     }
 
+    pub fn columns(&self, names: &[&str]) -> Result<Vec<&Column>> {
+        names.iter().map(|name| self.column(name)).collect()
+    }
+
+    pub async fn is_empty(&self, database: &mut Database) -> Result<bool> {
+        Ok(database.value(&format!("SELECT '' FROM {} LIMIT 1", self.quoted), &[]).await?.is_none())
+    }
+
     /// The expressions that give these columns as text.
     pub fn read(&self, columns: &[&str]) -> Result<String> {
-        let reads: Result<Vec<_>> =
-            columns.iter().map(|name| Ok(self.column(name)?.read())).collect();
-        Ok(reads?.join(", "))
+        Ok(self.columns(columns)?.into_iter().map(Column::read).collect::<Vec<_>>().join(", "))
     }
 
     /// The query for a table of records: their key, status and two times.

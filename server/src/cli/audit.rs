@@ -1,0 +1,38 @@
+//! `plaudit audit`.
+
+use std::io::{BufWriter, Write, stdout};
+
+use plaudit_client::Audit;
+
+use super::remote::Remote;
+use crate::sql::{self, AuditOptions, Database};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// Recount every target, not only those changed since the last audit
+    #[arg(long, conflicts_with_all = ["against", "target_types", "time_unit"])]
+    full: bool,
+    /// Compare with this database: mysql://, postgres:// or sqlite://PATH
+    #[arg(long, value_name = "URL")]
+    against: Option<String>,
+    #[command(flatten)]
+    options: AuditOptions,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Arguments { full, against, options, remote }: Arguments) -> anyhow::Result<()> {
+    let url = against.map(|url| url.parse()).transpose()?;
+    super::runtime(1)?.block_on(async {
+        let client = remote.connect().await?;
+        let Some(url) = url else {
+            let Audit { checked, repaired, .. } = client.audit(full).await?;
+            return Ok(writeln!(stdout(), "checked: {checked}, repaired: {repaired}")?);
+        };
+        let (mut database, mut out) =
+            (Database::open(&url, false).await?, BufWriter::new(stdout()));
+        sql::audit(&client, &mut database, &options, &mut out).await?;
+        out.flush()?;
+        database.close().await
+    })
+}
