@@ -11,6 +11,7 @@ mod faults;
 mod harness;
 mod limits;
 mod metrics;
+mod mirror;
 mod model;
 mod random;
 mod retries;

@@ -1,10 +1,12 @@
 mod connection;
+mod database;
 mod proxy;
 mod server;
 
 use std::time::{Duration, Instant, SystemTime};
 
 pub use connection::{Connection, DIALECTS};
+pub use database::{SQL_PASSWORD, SqlServer};
 use plaudit_protocol::Value;
 pub use proxy::Proxy;
 pub use server::Server;

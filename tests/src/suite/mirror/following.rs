@@ -1,0 +1,126 @@
+//! Tables that the mirror makes.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::rig::{COUNTER, Rig, churn};
+use crate::harness::eventually;
+
+const FOLLOWING: &str = "following the server's events";
+const COPIED: &str = "EXISTS (SELECT 1 FROM plaudit_mirror WHERE copying = 0)";
+
+pub fn a_copy_and_then_events_give_the_servers_data(rig: &mut Rig) {
+    rig.ask(&["LIKE post 1 ann AT 10", "LIKE post 1 bo AT 20", "BUMP shares 1"]);
+    rig.succeeds("mirror URL --once");
+    rig.ask(&["UNLIKE post 1 ann AT 30", "SETSTANDING bo held", "LIKE post 2 cy AT 40"]);
+    assert!(!rig.succeeds("mirror URL --once").contains("full copy"));
+    assert_eq!(rig.records(), ["post|1|ann|0|10|30", "post|1|bo|2|20|20", "post|2|cy|1|40|40"]);
+    assert_eq!(rig.counts(), ["post|2|1"]);
+
+    let mut random = Rng::with_seed(1);
+    for writes in [3000, 50, 500] {
+        churn(&rig.server.address, &mut random, writes);
+        rig.succeeds("mirror URL --once");
+        rig.assert_mirrored();
+    }
+    rig.sql.run("DROP TABLE content_counter");
+    rig.succeeds("mirror URL --once");
+    rig.assert_mirrored();
+}
+
+pub fn ids_are_kept_byte_for_byte(rig: &mut Rig) {
+    let longest = "é".repeat(127);
+    let ids = ["ann", "Ann", "ann ", "änn", "7", "007", "7.0", "😀", "😁", "a'?--", &longest];
+    for kind in ["post", "Post"] {
+        for id in ids {
+            rig.ask(&[&format!("LIKE {kind} \"{id}\" 1"), &format!("LIKE {kind} 1 \"{id}\"")]);
+        }
+        rig.succeeds("mirror URL --once");
+    }
+    rig.ask(&["PURGE USER ann", "SETSTANDING 7 held"]);
+    rig.succeeds("mirror URL --once");
+    rig.assert_mirrored();
+    assert_eq!(rig.records().len(), 4 * ids.len() - 2);
+    rig.succeeds("audit --against URL");
+}
+
+pub fn a_purged_id_leaves_the_database(rig: &mut Rig) {
+    rig.ask(&["LIKE post 1 ann", "LIKE post 2 ann", "LIKE post 2 bo", "LIKE post 3 bo"]);
+    rig.succeeds("mirror URL --once");
+    rig.ask(&["UNLIKE post 2 bo", "UNLIKE post 3 bo", "PURGE USER ann", "PURGE TARGET post 3"]);
+    rig.succeeds("mirror URL --once");
+    assert_eq!(rig.sql.rows("target_id, user_id", "like_record"), ["2|bo"]);
+    assert_eq!(rig.sql.rows(COUNTER, "content_counter"), ["post|2|0"]);
+}
+
+pub fn two_mirrors_and_kills_on_every_side_lose_and_double_nothing(rig: &mut Rig) {
+    let (mut mirrors, mut random) = ([rig.start_mirror(), rig.start_mirror()], Rng::with_seed(2));
+    mirrors.iter().for_each(|mirror| mirror.await_log(FOLLOWING));
+    for round in 0..12 {
+        let pause = Duration::from_millis(random.u64(..300));
+        rig.under_writes(round, || std::thread::sleep(pause));
+        match round % 6 {
+            2 => rig.restart_server(""),
+            4 => rig.sql.restart(),
+            // The other one has to live through every outage.
+            _ => mirrors[0] = rig.start_mirror(),
+        }
+        let miscounted = "content_counter AS c WHERE like_count != (SELECT COUNT(*) \
+                          FROM like_record AS r WHERE status = 1 \
+                          AND r.target_type = c.target_type AND r.target_id = c.target_id)";
+        assert_eq!(rig.sql.rows(COUNTER, &format!("{miscounted} AND {COPIED}")), [""; 0]);
+    }
+    rig.await_mirror();
+    rig.assert_mirrored();
+    let [killed, survivor] = mirrors;
+    drop(killed);
+    churn(&rig.server.address, &mut random, 100);
+    rig.await_mirror();
+    rig.assert_mirrored();
+    assert!(survivor.log().contains("trying again"));
+    survivor.stop();
+}
+
+pub fn an_interrupted_copy_is_finished(rig: &mut Rig) {
+    let likes: Vec<_> = (0..35_000).map(|n| format!("LIKE post {} {n}", n % 700)).collect();
+    rig.server.connect().pipeline(&likes);
+    let mirror = rig.start_mirror();
+    mirror.await_log("starting a full copy");
+    eventually("rows arrive", || !rig.sql.rows("status", "like_record LIMIT 1").is_empty());
+    drop(mirror);
+    rig.ask(&["PURGE TARGET post 0", "UNLIKE post 1 1"]);
+    rig.succeeds("mirror URL --once");
+    rig.assert_mirrored();
+}
+
+pub fn a_restored_server_stops_the_mirror(rig: &mut Rig) {
+    rig.ask(&["LIKE post 1 ann"]);
+    rig.succeeds("backup saved");
+    rig.ask(&["LIKE post 1 lost"]);
+    let mut mirror = rig.start_mirror();
+    mirror.await_log(FOLLOWING);
+    rig.server.kill();
+    std::fs::remove_dir_all(rig.server.dir()).unwrap();
+    rig.succeeds("restore saved --dir data");
+    rig.restart_server("");
+    // The new history grows past the mirror's place in the old one.
+    rig.ask(&["LIKE post 1 bo", "LIKE post 1 cy"]);
+    assert!(!mirror.wait());
+    assert!(mirror.log().contains("restored"));
+    rig.fails("mirror URL --once", "--recopy");
+    rig.fails("audit --against URL", "\"lost\": Plaudit has nothing");
+    assert_eq!(rig.sql.rows("user_id", "like_record"), ["ann", "lost"]);
+    rig.succeeds("mirror URL --once --recopy");
+    rig.assert_mirrored();
+}
+
+pub fn expired_history_leads_to_a_full_copy(rig: &mut Rig) {
+    rig.ask(&["LIKE post 1 ann", "LIKE post 2 bo"]);
+    rig.succeeds("mirror URL --once");
+    rig.ask(&["PURGE USER bo", "LIKE post 3 cy"]);
+    // EXPIRE
+    rig.fails("audit --against URL", "no longer keeps");
+    assert!(rig.succeeds("mirror URL --once").contains("no longer keeps"));
+    rig.assert_mirrored();
+}
