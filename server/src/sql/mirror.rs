@@ -42,12 +42,12 @@ pub async fn mirror(
     stop: &CancellationToken,
 ) -> Result<()> {
     loop {
-        limit_idling(database, "DEFAULT").await?;
+        limit_idling(database, Duration::from_hours(8)).await?;
         let lock = CopyLock::take(database).await?;
         let tables = prepare(client, database, options).await?;
         options.recopy = false;
         lock.release(database).await?;
-        limit_idling(database, "60").await?;
+        limit_idling(database, Duration::from_secs(60)).await?;
         let finished = if options.once {
             catch_up(client, database, &tables).await
         } else {
@@ -62,12 +62,12 @@ pub async fn mirror(
     }
 }
 
-/// Has MySQL free the locks of a mirror whose machine vanished. A copy is idle for too long for it.
-async fn limit_idling(database: &mut Database, seconds: &str) -> Result<()> {
+/// Has MySQL free the locks of a mirror whose machine vanished. A copy is idle while it sorts.
+async fn limit_idling(database: &mut Database, limit: Duration) -> Result<()> {
     if database.dialect != Dialect::MySql {
         return Ok(());
     }
-    database.run(&format!("SET wait_timeout = {seconds}")).await
+    database.run(&format!("SET wait_timeout = {}", limit.as_secs())).await
 }
 
 /// Claims the tables, and makes a full copy if events alone cannot make them current.

@@ -83,8 +83,7 @@ pub fn two_mirrors_and_kills_on_every_side_lose_and_double_nothing(rig: &mut Rig
 }
 
 pub fn an_interrupted_copy_is_finished(rig: &mut Rig) {
-    let likes: Vec<_> = (0..35_000).map(|n| format!("LIKE post {} {n}", n % 700)).collect();
-    rig.server.connect().pipeline(&likes);
+    rig.server.connect().each(0..35_000, |n| format!("LIKE post {} {n}", n % 700));
     let mirror = rig.start_mirror();
     mirror.await_log("starting a full copy");
     eventually("rows arrive", || !rig.sql.rows("status", "like_record LIMIT 1").is_empty());
@@ -104,10 +103,10 @@ pub fn a_restored_server_stops_the_mirror(rig: &mut Rig) {
     std::fs::remove_dir_all(rig.server.dir()).unwrap();
     rig.succeeds("restore saved --dir data");
     rig.restart_server("");
-    // The new history grows past the mirror's place in the old one.
-    rig.ask(&["LIKE post 1 bo", "LIKE post 1 cy"]);
     assert!(!mirror.wait());
     assert!(mirror.log().contains("restored"));
+    // The new history grows past the mirror's place in the old one.
+    rig.ask(&["LIKE post 1 bo", "LIKE post 1 cy"]);
     rig.fails("mirror URL --once", "--recopy");
     rig.fails("audit --against URL", "\"lost\": Plaudit has nothing");
     assert_eq!(rig.sql.rows("user_id", "like_record"), ["ann", "lost"]);
