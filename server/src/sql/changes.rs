@@ -7,8 +7,9 @@ use plaudit_client::{
     Action, After, Client, Code, Error, Event, EventCursor, EventOptions, EventPage, Status, Value,
 };
 
-/// Events in one transaction. It bounds memory, and how long others wait for the lock.
-const BATCH_EVENTS: u64 = 20_000;
+/// Events in one transaction. It bounds memory, and how long others wait for the lock. Once an
+/// index outgrows the database's cache, small batches are much slower: each visits most pages.
+const BATCH_EVENTS: u64 = 100_000;
 
 /// A kind and a target, and for a record its user.
 pub type Key = Vec<String>;

@@ -10,7 +10,7 @@ use super::table::Table;
 use super::{Database, Dialect};
 
 /// With six columns this is well under every database's limit on bound values.
-const ROWS: usize = 1000;
+pub const ROWS: usize = 1000;
 /// SQLite refuses a condition nested 1,000 deep, and planners slow down long before.
 const KEYS: usize = 100;
 

@@ -9,7 +9,7 @@ use super::changes::{Changes, CountChange, Key, RecordChange};
 use super::layout::TimeUnit;
 use super::ledger::now;
 use super::schema::FOREIGN_COUNTERS;
-use super::statements::{Existing, Keyed, Written, cells, insert};
+use super::statements::{Existing, Keyed, ROWS, Written, cells, insert};
 use super::table::{COUNTER_KEY, RECORD_KEY, RECORD_TIMES, Table};
 use super::{COUNTERS, Database, Layout, RECORDS};
 
@@ -61,17 +61,15 @@ impl Tables {
                 format!("UPDATE {} SET status = {}{time} WHERE", self.records.quoted, status as u8);
             records.change(database, &update, keys(RecordChange::Restate(status))).await?;
         }
-        let (mut made, mut changed) = (Vec::new(), Vec::new());
-        for (key, change) in &changes.records {
-            if let RecordChange::Put { status, created, updated } = *change {
-                let values = if created.is_some() { &mut made } else { &mut changed };
-                let times = [created.unwrap_or(updated), updated];
-                self.push_row(values, &self.records, key, status as i64, times)?;
-            }
-        }
-        for (values, created) in [(made, Existing::Replaced), (changed, Existing::Kept)] {
-            let written = written(&self.records, "status", Existing::Replaced, created)?;
-            records.upsert(database, &written, &values).await?;
+        for (made, existing) in [(true, Existing::Replaced), (false, Existing::Kept)] {
+            let written = written(&self.records, "status", Existing::Replaced, existing)?;
+            let puts = changes.records.iter().filter_map(|(key, change)| match *change {
+                RecordChange::Put { status, created, updated } if created.is_some() == made => {
+                    Some((key, status as i64, [created.unwrap_or(updated), updated]))
+                }
+                _ => None,
+            });
+            self.upsert(database, &records, &written, puts.collect()).await?;
         }
         Ok(())
     }
@@ -99,12 +97,8 @@ impl Tables {
                 CountChange::Add(delta @ ..0) => {
                     lowered.entry(-delta).or_default().extend(self.spell_one(key));
                 }
-                CountChange::Add(delta) if !is_foreign(key) => {
-                    self.push_row(&mut added, &self.counters, key, delta, times)?;
-                }
-                CountChange::Add(count) | CountChange::Set(count) => {
-                    self.push_row(&mut set, &self.counters, key, count, times)?;
-                }
+                CountChange::Add(delta) if !is_foreign(key) => added.push((key, delta, times)),
+                CountChange::Add(count) | CountChange::Set(count) => set.push((key, count, times)),
                 CountChange::Delete => deleted.extend(self.spell_one(key)),
                 CountChange::Disown => disowned.extend(self.spell_one(key).into_iter().flatten()),
             }
@@ -114,9 +108,9 @@ impl Tables {
         for (loss, keys) in lowered {
             self.lower(database, loss, keys).await?;
         }
-        for (values, count) in [(added, Existing::AddedTo), (set, Existing::Replaced)] {
+        for (rows, count) in [(added, Existing::AddedTo), (set, Existing::Replaced)] {
             let written = written(&self.counters, "like_count", count, Existing::Kept)?;
-            self.keyed_counters().upsert(database, &written, &values).await?;
+            self.upsert(database, &self.keyed_counters(), &written, rows).await?;
         }
         Ok(())
     }
@@ -151,21 +145,27 @@ impl Tables {
         keys.filter_map(|key| self.spell_one(key)).collect()
     }
 
-    /// Adds the values for the key and for the columns of [`written`].
-    fn push_row(
+    /// Each row is a key, and the number and times for the columns of [`written`].
+    async fn upsert(
         &self,
-        values: &mut Vec<String>,
-        table: &Table,
-        key: &Key,
-        number: i64,
-        times: [u64; 2],
+        database: &mut Database,
+        keyed: &Keyed<'_>,
+        written: &[Written<'_>],
+        rows: Vec<(&Key, i64, [u64; 2])>,
     ) -> Result<()> {
-        let spelled = self.spell_one(key).with_context(|| {
-            format!("the kind {0} has no number: add --target-types {0}=NUMBER", key[0])
-        })?;
-        values.extend(spelled.into_iter().map(String::from).chain([number.to_string()]));
-        for (name, time) in RECORD_TIMES.into_iter().zip(times) {
-            values.extend(table.optional(name).map(|column| column.time_value(time, self.unit)));
+        let columns = RECORD_TIMES.map(|name| keyed.table.optional(name));
+        for rows in rows.chunks(ROWS) {
+            let mut values = Vec::new();
+            for &(key, number, times) in rows {
+                let spelled = self.spell_one(key).with_context(|| {
+                    format!("the kind {0} has no number: add --target-types {0}=NUMBER", key[0])
+                })?;
+                values.extend(spelled.into_iter().map(String::from).chain([number.to_string()]));
+                for (column, time) in columns.into_iter().zip(times) {
+                    values.extend(column.map(|column| column.time_value(time, self.unit)));
+                }
+            }
+            keyed.upsert(database, written, &values).await?;
         }
         Ok(())
     }
