@@ -63,7 +63,7 @@ pub fn fixing_beside_a_running_mirror_is_exact(rig: &mut Rig) {
              DELETE FROM like_record WHERE user_id LIKE 'u1%'",
         );
         let _mirror = rig.start_mirror();
-        rig.under_writes(round, || _ = rig.succeeds("audit --against URL --fix"));
+        rig.under_writes(round, || _ = rig.succeeds("audit --against URL --fix --delete-unknown"));
         rig.await_mirror();
         rig.assert_mirrored();
     }

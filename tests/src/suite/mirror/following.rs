@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::rig::{COUNTER, Rig, churn};
-use crate::harness::eventually;
+use crate::harness::{Shape, eventually};
 
 const FOLLOWING: &str = "following the server's events";
 const COPIED: &str = "EXISTS (SELECT 1 FROM plaudit_mirror WHERE copying = 0)";
@@ -118,7 +118,8 @@ pub fn expired_history_leads_to_a_full_copy(rig: &mut Rig) {
     rig.ask(&["LIKE post 1 ann", "LIKE post 2 bo"]);
     rig.succeeds("mirror URL --once");
     rig.ask(&["PURGE USER bo", "LIKE post 3 cy"]);
-    // EXPIRE
+    rig.restart_server("--history-age 1s");
+    eventually("the events expire", || rig.server.ask("EVENTS").at(1).items().is_empty());
     rig.fails("audit --against URL", "no longer keeps");
     assert!(rig.succeeds("mirror URL --once").contains("no longer keeps"));
     rig.assert_mirrored();
