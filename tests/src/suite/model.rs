@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
-use plaudit_protocol::Value;
+use plaudit_protocol::{Code, Refusal, Value};
 
 use crate::harness::{Connection, Shape, integers};
 
@@ -24,6 +24,8 @@ pub struct Model {
     lists: BTreeMap<(&'static str, Name), BTreeMap<String, i64>>,
     kinds: BTreeSet<String>,
     tokens: HashMap<Vec<String>, Value>,
+    /// Of the users who are not normal.
+    standings: BTreeMap<String, String>,
 }
 
 fn option<'a>(words: &[&'a str], name: &str) -> Option<&'a str> {
@@ -65,7 +67,26 @@ impl Model {
                     integers(targets.iter().map(|t| self.count(kind, t)))
                 }
                 ["ISLIKER", kind, target, ref users @ ..] => {
-                    integers(users.iter().map(|user| self.likes(kind, target, user)))
+                    let likers = self.list("LIKERS", kind, target);
+                    integers(users.iter().map(|user| likers.contains_key(*user).into()))
+                }
+                ["STANDING", user] => {
+                    Value::Text(self.standings.get(user).map_or("normal", |word| word).into())
+                }
+                ["SETSTANDING", user, _, "NX"] if self.standings.contains_key(user) => {
+                    Value::Integer(0)
+                }
+                ["SETSTANDING", user, standing, ..] => {
+                    self.set_standing(user, standing);
+                    Value::Integer(1)
+                }
+                ["PURGE", "USER", purged] => self.purge(|_, _, user| user == purged),
+                ["PURGE", "TARGET", of, purged] => {
+                    self.purge(|kind, target, _| (kind, target) == (of, purged))
+                }
+                ["PURGE", "KIND", purged] => {
+                    self.kinds.remove(purged);
+                    self.purge(|kind, _, _| kind == purged)
                 }
                 ["RECORD", kind, target, user] => self
                     .record(kind, target, user)
@@ -99,6 +120,11 @@ impl Model {
         if let Some(first_reply) = token.as_ref().and_then(|token| self.tokens.get(token)) {
             return first_reply.clone();
         }
+        if command == "LIKE"
+            && self.standings.get(user).is_some_and(|standing| standing == "banned")
+        {
+            return Value::Error(Refusal::new(Code::Banned, "the user is banned"));
+        }
         let (liked, old) = (command == "LIKE", self.record(kind, target, user));
         let time = match (option(options, "AT").map(|at| at.parse::<i64>().unwrap()), old) {
             (Some(at), None) => Some(at),
@@ -117,20 +143,79 @@ impl Model {
         if let Some(updated) = time {
             let created = old.map_or(updated, |old| old.created);
             self.kinds.insert(kind.into());
-            self.records.insert(
-                ((kind.into(), target.into()), user.into()),
-                Record { liked, created, updated },
-            );
-            for (command, owner, item) in [("LIKERS", target, user), ("USERLIKES", user, target)] {
-                let list = self.lists.entry((command, (kind.into(), owner.into()))).or_default();
-                _ = if liked { list.insert(item.into(), updated) } else { list.remove(item) };
-            }
+            self.store(kind, target, user, Some(Record { liked, created, updated }));
         }
         let (was, is) =
             (i64::from(old.is_some_and(|old| old.liked)), self.likes(kind, target, user));
         let reply = integers([self.count(kind, target), is, (was != is).into()]);
         self.tokens.extend(token.map(|token| (token, reply.clone())));
         reply
+    }
+
+    fn store(&mut self, kind: &str, target: &str, user: &str, record: Option<Record>) {
+        let key = ((kind.into(), target.into()), user.into());
+        _ = if let Some(record) = record {
+            self.records.insert(key, record)
+        } else {
+            self.records.remove(&key)
+        };
+        let (like, counts) =
+            (record.filter(|record| record.liked), !self.standings.contains_key(user));
+        for (command, owner, item, like) in
+            [("LIKERS", target, user, like.filter(|_| counts)), ("USERLIKES", user, target, like)]
+        {
+            let list = self.lists.entry((command, (kind.into(), owner.into()))).or_default();
+            _ = if let Some(like) = like {
+                list.insert(item.into(), like.updated)
+            } else {
+                list.remove(item)
+            };
+        }
+    }
+
+    /// Stores again what `change` makes of each chosen record, and gives their number.
+    fn rewrite(
+        &mut self,
+        is_chosen: impl Fn(&str, &str, &str) -> bool,
+        change: fn(Record) -> Option<Record>,
+    ) -> usize {
+        let chosen =
+            self.records.iter().filter(|(((kind, target), user), _)| is_chosen(kind, target, user));
+        let chosen: Vec<_> = chosen.map(|(key, &record)| (key.clone(), record)).collect();
+        chosen.iter().for_each(|(((kind, target), user), record)| {
+            self.store(kind, target, user, change(*record))
+        });
+        chosen.len()
+    }
+
+    pub fn set_standing(&mut self, user: &str, standing: &str) {
+        self.standings.remove(user);
+        self.standings.extend((standing != "normal").then(|| (user.into(), standing.into())));
+        self.rewrite(|_, _, owner| owner == user, Some);
+    }
+
+    fn purge(&mut self, is_chosen: impl Fn(&str, &str, &str) -> bool) -> Value {
+        Value::Integer(self.rewrite(is_chosen, |_| None) as i64)
+    }
+
+    /// Each target's deltas must add up to its count, and the last word on each pair be its record.
+    fn check_events(&self, connection: &mut Connection) {
+        let (mut counts, mut statuses) = (HashMap::<Name, i64>::new(), HashMap::new());
+        for event in connection.events("").iter().filter(|event| event.at(2).text() != "standing") {
+            let name = (event.at(3).text().to_owned(), event.at(4).text().to_owned());
+            *counts.entry(name.clone()).or_default() += event.at(6).int();
+            statuses.insert((name, event.at(5).text().to_owned()), event.at(8).clone());
+        }
+        statuses.retain(|_, status| *status != Value::Nil);
+        let status = |user, record: &Record| {
+            i64::from(record.liked) << u8::from(self.standings.contains_key(user))
+        };
+        let expected = self
+            .records
+            .iter()
+            .map(|(key, record)| (key.clone(), Value::Integer(status(&key.1, record))));
+        assert!(statuses == expected.collect());
+        assert!(counts.iter().all(|((kind, target), &sum)| sum == self.count(kind, target)));
     }
 
     fn summary(&self, kind: &str) -> Value {
@@ -150,6 +235,14 @@ impl Model {
 
     /// Checks every record, and walks every list to its end.
     pub fn check_everything(&mut self, connection: &mut Connection) {
+        self.check_events(connection);
+        let listed = connection.ask("STANDINGS LIMIT 1000");
+        let listed = listed
+            .at(2)
+            .items()
+            .iter()
+            .map(|item| (item.at(0).text().into(), item.at(1).text().into()));
+        assert_eq!(self.standings, listed.collect());
         let record =
             |((kind, target), user): &(Name, String)| format!("RECORD {kind} {target} {user}");
         let lines: Vec<_> = self.records.keys().map(record).chain(["KINDS".into()]).collect();
@@ -178,7 +271,9 @@ impl Model {
             [record.created, record.updated]
                 .map(|at| format!("{command} {kind} {target} {user} AT {at}"))
         };
-        self.records.iter().flat_map(writes).collect()
+        let standings =
+            self.standings.iter().map(|(user, standing)| format!("SETSTANDING {user} {standing}"));
+        self.records.iter().flat_map(writes).chain(standings).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use plaudit_protocol::Value;
 
-use crate::harness::{Connection, DIALECTS, Server, Shape, now};
+use crate::harness::{Connection, DIALECTS, Server, Shape, eventually, now};
 use crate::model::Model;
 
 /// An id in one of the forms that are stored differently.
@@ -72,6 +72,30 @@ fn pipeline(random: &mut Rng, round: i64) -> Vec<String> {
     lines
 }
 
+/// Changes of standing and purges amid the likes of the same few users. The huge user and the huge
+/// target are purged only if `is_late`.
+fn moderation(random: &mut Rng, round: i64, is_late: bool) -> Vec<String> {
+    let line = |_| {
+        let (user, target) = (id(random.u64(..6)), id(random.u64(..4)));
+        let is_spared = !is_late && (user == id(1) || target == id(0));
+        let kind = ["post", "video:fav", "a"][random.usize(..3)];
+        match random.u8(..20) {
+            0..4 => format!(
+                "SETSTANDING {user} {}",
+                ["held", "banned", "held NX", "normal", "normal"][random.usize(..5)]
+            ),
+            4 if !is_spared => format!("PURGE USER {user}"),
+            5 if !is_spared => format!("PURGE TARGET {kind} {target}"),
+            6 if kind != "post" => format!("PURGE KIND {kind}"),
+            7 => format!("STANDING {user}"),
+            8..11 => format!("ISLIKER {kind} {target} {user}"),
+            11..14 => format!("UNLIKE {kind} {target} {user} AT {}", round * 10_000),
+            _ => format!("LIKE {kind} {target} {user} AT {}", round * 10_000 + 1),
+        }
+    };
+    (0..if is_late { 300 } else { 15 }).map(line).collect()
+}
+
 fn agrees_with_the_model(seed: u64, shard_counts: [u32; 4]) {
     let (mut random, mut model) = (Rng::with_seed(seed), Model::default());
     let mut server = Server::stopped();
@@ -79,6 +103,11 @@ fn agrees_with_the_model(seed: u64, shard_counts: [u32; 4]) {
     for (life, shards) in shard_counts.into_iter().enumerate() {
         server.restart(&format!("--shards {shards}"));
         let mut connections = DIALECTS.map(|dialect| Connection::open(&server.address, dialect));
+        eventually("the term has ended", || {
+            server.ask(&format!("STANDING {}", id(1))).text() == "normal"
+                && server.info("jobs") == 0
+        });
+        model.set_standing(&id(1), "normal");
         model.check_everything(&mut connections[life % 3]);
         let mut side = server.connect();
         let mut snapshots = 0;
@@ -100,8 +129,22 @@ fn agrees_with_the_model(seed: u64, shard_counts: [u32; 4]) {
             };
             assert_eq!(replies.len(), lines.len());
             model.check(&lines, &replies, started..=now());
+            // Most rounds end with the huge user free to like.
+            let lines = [
+                moderation(&mut random, round, false),
+                vec![format!(
+                    "SETSTANDING {} {}",
+                    id(1),
+                    if round % 5 == 0 { "held" } else { "normal" }
+                )],
+            ]
+            .concat();
+            model.check(&lines, &connection.pipeline(&lines), 0..=0);
         }
         (0..snapshots).for_each(|_| assert_eq!(side.receive(), Some(Value::Text("OK".into()))));
+        if life < 3 {
+            server.ask(&format!("SETSTANDING {} banned FOR 1", id(1)));
+        }
         if random.bool() {
             server.stop();
         }
@@ -117,6 +160,12 @@ fn agrees_with_the_model(seed: u64, shard_counts: [u32; 4]) {
     assert_eq!(rebuilt.ask("DIGEST"), digest);
     rebuilt.ask("UNLIKE a new pair");
     assert_ne!(rebuilt.ask("DIGEST"), digest);
+
+    let lines = moderation(&mut random, round + 1, true);
+    model.check(&lines, &server.connect().pipeline(&lines), 0..=0);
+    server.restart("--shards 3");
+    model.check_everything(&mut server.connect());
+    assert_eq!(server.ask("AUDIT FULL").at(1).int(), 0);
 }
 
 #[test]

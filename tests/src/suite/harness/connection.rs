@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use plaudit_protocol::{Atom, Dialect, Value, binary, resp};
 
+use super::Shape;
+
 pub const DIALECTS: [Dialect; 3] = [Dialect::Resp2, Dialect::Resp3, Dialect::Binary];
 
 /// A blocking connection that takes commands as lines of text, in any dialect.
@@ -94,6 +96,22 @@ impl Connection {
 
     pub fn ask(&mut self, line: &str) -> Value {
         self.pipeline(&[line]).remove(0)
+    }
+
+    /// All the events that `EVENTS` gives with these options, of which `AFTER` must be the first.
+    pub fn events(&mut self, options: &str) -> Vec<Value> {
+        let filters = options
+            .strip_prefix("AFTER ")
+            .map_or(options, |rest| rest.split_once(' ').unwrap_or_default().1);
+        let (mut events, mut line) = (Vec::new(), format!("EVENTS {options} LIMIT 1000"));
+        loop {
+            let page = self.ask(&line);
+            events.extend_from_slice(page.at(1).items());
+            let next = format!("EVENTS AFTER {} {filters} LIMIT 1000", page.at(0).text());
+            if std::mem::replace(&mut line, next) == line {
+                return events;
+            }
+        }
     }
 
     /// Pipelines one command for each of `numbers`, none of which may fail.

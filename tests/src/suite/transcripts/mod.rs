@@ -37,6 +37,16 @@ fn counters_and_views() {
 }
 
 #[test]
+fn moderation() {
+    check(include_str!("moderation.txt"));
+}
+
+#[test]
+fn loads_and_exports() {
+    check(include_str!("loads.txt"));
+}
+
+#[test]
 fn numbered_writes() {
     check(include_str!("numbered_writes.txt"));
 }

@@ -1,5 +1,7 @@
 //! What is hard to bring about from outside: writes between every two slices of a scan.
 
+mod moderation;
+
 use std::num::NonZeroU32;
 
 use fastrand::Rng;
@@ -92,7 +94,9 @@ fn scan<S: Scan>(
     loop {
         between(state);
         let journal = state.take_journal();
-        if scan.advance(state, &journal) {
+        if journal.is_upset {
+            scan = new(state);
+        } else if scan.advance(state, &journal) {
             state.stop_journal();
             return scan;
         }

@@ -1,0 +1,176 @@
+//! Abuse rules and their flags.
+
+use plaudit_client::{Client, Code, Error};
+use plaudit_protocol::Value;
+use rustix::process::Signal;
+
+use crate::harness::{Server, Shape, eventually};
+
+const CONFIG: &str = "--config rules.toml";
+
+fn start(config: &str) -> Server {
+    let mut server = Server::stopped();
+    std::fs::write(server.home().join("rules.toml"), config).unwrap();
+    server.restart(CONFIG);
+    server
+}
+
+/// The first word of each error, and the other replies as they are.
+fn replies(server: &Server, lines: &[&str]) -> String {
+    let brief = |reply| {
+        if let Value::Error(refusal) = reply {
+            refusal.code.word().into()
+        } else {
+            reply.to_string()
+        }
+    };
+    server.connect().pipeline(lines).into_iter().map(brief).collect::<Vec<_>>().join(" ")
+}
+
+fn flags(server: &Server, count: i64) -> Vec<Value> {
+    eventually("the flags are raised", || server.ask("FLAGS").at(0).int() == count);
+    server.ask("FLAGS").at(2).items().to_vec()
+}
+
+#[test]
+fn only_new_likes_use_the_allowance_and_refusals_are_not_logged() {
+    let server = start(
+        "[rules]\nuser_likes_per_minute = 2\n[kinds.free.rules]\nuser_likes_per_minute = 0\n[kinds.own.rules]\nuser_likes_per_minute = 1",
+    );
+    let lines = [
+        "LIKE post 1 ann ID t",
+        "LIKE post 1 ann",
+        "LIKE post 1 ann",
+        "LIKE video 2 ann",
+        "LIKE post 3 ann",
+        "LIKE post 1 ann",
+    ];
+    assert_eq!(
+        replies(&server, &lines),
+        "[1, 1, 1] [1, 1, 0] [1, 1, 0] [1, 1, 1] RATELIMIT [1, 1, 0]"
+    );
+    let lines = [
+        "UNLIKE post 1 ann",
+        "LIKE post 1 ann",
+        "LIKE post 1 ann ID t",
+        "LIKE post 1 ann AT 1",
+        "LIKE post 1 bo",
+    ];
+    assert_eq!(replies(&server, &lines), "[0, 0, 1] RATELIMIT [1, 1, 1] [0, 0, 0] [1, 1, 1]");
+    let lines = ["LIKE free 1 ann", "LIKE own 1 ann", "LIKE own 2 ann", "LOADRECORD post 9 ann 5"];
+    assert_eq!(replies(&server, &lines), "[1, 1, 1] [1, 1, 1] RATELIMIT 1");
+
+    let (index, refusal) = (server.info("log_index"), server.ask("LIKE post 4 ann").to_string());
+    let wait: u64 = refusal.split(' ').nth(2).unwrap().parse().unwrap();
+    assert!((30_000..=60_000).contains(&wait), "{refusal}");
+    assert_eq!(server.info("log_index"), index);
+}
+
+#[test]
+fn a_transaction_past_the_limit_is_dropped_whole_and_costs_nothing() {
+    let server = start("[rules]\nuser_likes_per_minute = 2");
+    let exec = |lines: &[&str]| {
+        replies(&server, &[&["MULTI"], lines, &["EXEC"]].concat()).replace("\"QUEUED\" ", "")
+    };
+    assert_eq!(
+        exec(&["LIKE post 1 ann", "LIKE post 2 ann", "LIKE post 3 ann"]),
+        r#""OK" EXECABORT"#
+    );
+    assert_eq!(
+        exec(&["LIKE post 1 ann", "UNLIKE post 1 ann", "LIKE post 1 ann", "LIKE post 1 ann"]),
+        r#""OK" [[1, 1, 1], [0, 0, 1], [1, 1, 1], [1, 1, 0]]"#
+    );
+    assert_eq!(exec(&["LIKE post 1 bo", "LIKE post 2 ann"]), r#""OK" EXECABORT"#);
+    assert_eq!(replies(&server, &["COUNTS post 1 2 3"]), "[1, 0, 0]");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_connections_share_an_allowance_and_no_repeat_is_refused() {
+    let (server, mut calls) = (start("[rules]\nuser_likes_per_minute = 5"), Vec::new());
+    for connection in 0..16u64 {
+        let client = Client::connect(&server.address).await.unwrap();
+        for (user, target) in
+            (0..50u64).flat_map(|user| (0..5u64).map(move |target| (user, target)))
+        {
+            calls.push((true, client.like("post", target, user)));
+            calls.push((false, client.like("post", 100 * connection + target, 1_000 + user)));
+        }
+    }
+    let mut accepted = 0;
+    for (is_within_limit, call) in calls {
+        match call.await {
+            Ok(vote) => accepted += u32::from(vote.changed),
+            Err(Error::Refused(refusal)) if !is_within_limit => {
+                assert_eq!(refusal.code, Code::RateLimit)
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+    assert_eq!(accepted, 2 * 50 * 5);
+}
+
+#[test]
+fn a_crowded_source_and_a_spike_each_raise_one_flag_that_survives_restarts() {
+    let mut server = start("[rules]\nsource_users_per_target = 3\ntarget_likes_per_minute = 200");
+    let mut connection = server.connect();
+    connection.each(0..3, |user| format!("LIKE post calm {user} DEVICE shared"));
+    connection.each(0..99, |step| {
+        format!("{} post calm 0 DEVICE shared", ["UNLIKE", "LIKE"][step as usize % 2])
+    });
+    connection.each(0..9, |user| format!("LIKE post {user} {user} DEVICE shared IP ::1"));
+    connection.each(0..4, |user| format!("LIKE post bought bot{user} IP ::ffff:192.0.2.1"));
+    let flag = flags(&server, 1).remove(0);
+    let expected = r#""source_users_per_target", "post", "bought", "192.0.2.1", ["bot0", "bot1", "bot2", "bot3"]]"#;
+    assert!(flag.to_string().ends_with(expected), "{flag}");
+
+    connection.each(4..150, |user| format!("LIKE post bought bot{user} IP 192.0.2.1"));
+    connection.each(0..1_000, |user| format!("LIKE post viral {user}"));
+    let spike = flags(&server, 2).remove(1).to_string();
+    assert!(spike.contains(r#""target_likes_per_minute", "post", "viral", nil, ["#), "{spike}");
+    server.ask("SNAPSHOT");
+    server.restart(CONFIG);
+    let raised =
+        server.connect().events("").into_iter().filter(|event| event.at(2).text() == "flag");
+    assert!(
+        raised
+            .map(|event| event.at(8).clone())
+            .eq(flags(&server, 2).iter().map(|flag| flag.at(0).clone()))
+    );
+
+    // Those who are dealt with make way for the rest.
+    for _ in 0..2 {
+        let users = flags(&server, 2)[0].at(6).items().to_vec();
+        assert_eq!(users.len(), 100);
+        server
+            .connect()
+            .each(0..100, |user| format!("SETSTANDING {} banned", users[user as usize].text()));
+    }
+    assert_eq!(replies(&server, &["COUNTS post bought", "PURGE USER bot0"]), "[0] 1");
+    assert!(!server.ask("FLAGS").to_string().contains("bot0"));
+    let dismiss = format!("DISMISS {}", flag.at(0).text());
+    assert_eq!(
+        replies(&server, &[&dismiss, &dismiss, "PURGE TARGET post viral", "FLAGS"]),
+        "1 0 1000 [0, nil, []]"
+    );
+}
+
+#[test]
+fn a_hangup_reloads_the_rules_and_a_bad_file_changes_none() {
+    let server = start("");
+    let reload = |config: &str, message: &str, times: usize| {
+        std::fs::write(server.home().join("rules.toml"), config).unwrap();
+        server.signal(Signal::HUP);
+        eventually("it has read the file", || server.log().matches(message).count() == times);
+    };
+    reload("[rules]\nuser_likes_per_minute = 1", "rules reloaded", 1);
+    assert_eq!(replies(&server, &["LIKE post 1 ann", "LIKE post 2 ann"]), "[1, 1, 1] RATELIMIT");
+    reload("[rules]\nuser_likes = 9", "line 2", 1);
+    assert_eq!(replies(&server, &["LIKE post 2 ann"]), "RATELIMIT");
+    reload("[rules]\nuser_likes_per_minute = 1\nobserve_only = true", "rules reloaded", 2);
+    server.connect().each(2..9, |target| format!("LIKE post {target} ann"));
+    assert!(
+        flags(&server, 1)[0]
+            .to_string()
+            .ends_with(r#""user_likes_per_minute", "post", "2", nil, ["ann"]]"#)
+    );
+}
