@@ -17,6 +17,9 @@ use super::DatabaseUrl;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A database that has sent nothing for this long is taken to be gone.
 const SILENCE: Duration = Duration::from_secs(120);
+/// Prepared statements that are kept. One for a thousand rows takes megabytes, and only those of
+/// the greatest size repeat.
+const STATEMENTS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -54,7 +57,12 @@ impl Database {
                 if let Some(password) = &password {
                     options = options.password(password);
                 }
-                options.disable_statement_logging().connect().await.map_err(Failure)?
+                options
+                    .statement_cache_capacity(STATEMENTS)
+                    .disable_statement_logging()
+                    .connect()
+                    .await
+                    .map_err(Failure)?
             }};
         }
         let (driver, setup) = match url.dialect {
@@ -88,6 +96,7 @@ impl Database {
     async fn sqlite(options: SqliteConnectOptions) -> Result<Self> {
         let options = options
             .busy_timeout(SILENCE / 2)
+            .statement_cache_capacity(STATEMENTS)
             .row_buffer_size(1024)
             .pragma("cache_size", "-32768")
             .disable_statement_logging();
@@ -113,10 +122,11 @@ impl Database {
 
     /// Runs one statement with a value for each `?`. The columns that it gives must be text.
     pub fn stream(&mut self, sql: &str, values: &[&str]) -> BoxStream<'_, Result<Cells>> {
+        // PostgreSQL would keep a plan that it made while the table was empty.
+        let cached = self.dialect != Dialect::Postgres;
         macro_rules! fetch {
             ($connection:expr, $sql:expr) => {{
-                // Statements differ by their number of rows, so a cache would seldom be hit.
-                let query = sqlx::query(AssertSqlSafe($sql)).persistent(false);
+                let query = sqlx::query(AssertSqlSafe($sql)).persistent(cached);
                 let rows = $connection.fetch(values.iter().fold(query, |q, value| q.bind(*value)));
                 rows.map(|row| {
                     let row = row?;
