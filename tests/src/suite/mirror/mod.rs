@@ -43,6 +43,7 @@ scenarios! {
     team_tables::an_id_that_a_column_would_change_stops_the_mirror,
     team_tables::ids_that_a_collation_merges_stop_the_mirror,
     team_tables::a_table_without_its_unique_key_is_refused,
+    team_tables::integer_times_keep_their_unit,
     audits::damage_is_listed_and_fixed,
     audits::lag_and_live_writes_raise_no_alarm,
     audits::fixing_beside_a_running_mirror_is_exact,

@@ -118,3 +118,24 @@ pub fn a_table_without_its_unique_key_is_refused(rig: &mut Rig) {
     rig.sql.run(&insert_record("('post', 1, 1, 1), ('post', 1, 1, 1)"));
     rig.fails("audit --against URL --settle 0s", "status in several rows");
 }
+
+pub fn integer_times_keep_their_unit(rig: &mut Rig) {
+    let (key, unique) = ("target_type VARCHAR(9), target_id INTEGER", "target_type, target_id");
+    rig.sql.run(&format!(
+        "CREATE TABLE like_record ({key}, user_id INTEGER, status INTEGER, update_time BIGINT, \
+           UNIQUE ({unique}, user_id)); \
+         CREATE TABLE content_counter ({key}, like_count INTEGER, UNIQUE ({unique})); \
+         INSERT INTO like_record VALUES ('post', 1, 1, 0, 1600000000)"
+    ));
+    rig.ask(&["LIKE post 1 1 AT 1700000000999"]);
+    rig.succeeds("mirror URL --once --adopt");
+    assert_eq!(rig.sql.rows("update_time", "like_record"), ["1700000000"]);
+    // The unit is remembered when no value is left to suggest it.
+    rig.ask(&["PURGE USER 1"]);
+    rig.succeeds("mirror URL --once");
+    rig.ask(&["LIKE post 1 2 AT 5999"]);
+    rig.fails("mirror URL --once --time-unit ms", "another --time-unit");
+    rig.succeeds("mirror URL --once");
+    assert_eq!(rig.sql.rows("update_time", "like_record"), ["5"]);
+    rig.succeeds("audit --against URL");
+}
