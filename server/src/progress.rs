@@ -14,8 +14,16 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(label: &'static str, total: u64) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {eta}");
-        let bar = ProgressBar::new(total).with_style(style.expect("the template is valid"));
+        Self::styled(label, ProgressBar::new(total), "{msg} {wide_bar} {percent:>3}% {eta}")
+    }
+
+    /// For rows whose number is not known in advance.
+    pub fn counting(label: &'static str) -> Self {
+        Self::styled(label, ProgressBar::no_length(), "{msg}: {human_pos} rows in {elapsed}")
+    }
+
+    fn styled(label: &'static str, bar: ProgressBar, template: &str) -> Self {
+        let bar = bar.with_style(ProgressStyle::with_template(template).expect("it is valid"));
         Self {
             bar: bar.with_message(label).with_finish(ProgressFinish::AndClear),
             logged: Instant::now(),
@@ -26,8 +34,14 @@ impl Progress {
         self.bar.set_position(done);
         if self.bar.is_hidden() && self.logged.elapsed() >= LOG_INTERVAL {
             self.logged = Instant::now();
-            let percent = done * 100 / self.bar.length().unwrap_or(0).max(1);
-            tracing::info!(percent, "{}", self.bar.message());
+            let percent = self.bar.length().map(|total| done * 100 / total.max(1));
+            let rows = percent.is_none().then_some(done);
+            tracing::info!(percent, rows, "{}", self.bar.message());
         }
+    }
+
+    /// Takes the bar off the screen while `print` runs.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
     }
 }

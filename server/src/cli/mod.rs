@@ -3,6 +3,9 @@
 mod audit;
 mod backup;
 mod bench;
+mod events;
+mod export;
+mod import;
 mod mirror;
 mod prompt;
 mod remote;
@@ -39,6 +42,12 @@ enum Program {
     Mirror(mirror::Arguments),
     /// Have the server recount its likes, or compare it with an SQL database
     Audit(audit::Arguments),
+    /// Load files, SQL tables or Redis keys into a running server
+    Import(Box<import::Arguments>),
+    /// Print all of a server's data as of one instant
+    Export(export::Arguments),
+    /// Print the history of changes as JSON Lines
+    Events(events::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -62,6 +71,9 @@ pub fn main() -> ExitCode {
         Program::Restore(arguments) => backup::restore(arguments),
         Program::Mirror(arguments) => mirror::run(arguments),
         Program::Audit(arguments) => audit::run(arguments),
+        Program::Import(arguments) => import::run(*arguments),
+        Program::Export(arguments) => export::run(arguments),
+        Program::Events(arguments) => events::run(arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -75,7 +75,7 @@ impl Layout {
     }
 
     /// Refuses a mapping that would merge two kinds or split one.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         for (position, a) in self.target_types.iter().enumerate() {
             for b in &self.target_types[..position] {
                 ensure!(
@@ -92,7 +92,7 @@ impl Layout {
     }
 
     /// The kind that a `target_type` stands for. Without a mapping, kinds are stored by name.
-    pub(super) fn kind<'a>(&'a self, target_type: &'a str) -> Option<&'a str> {
+    pub fn kind<'a>(&'a self, target_type: &'a str) -> Option<&'a str> {
         let found = self.target_types.iter().find(|known| known.number == target_type);
         found.map(|known| &*known.kind).or(self.target_types.is_empty().then_some(target_type))
     }

@@ -25,7 +25,7 @@ mod url;
 
 pub use audit::{AuditOptions, audit};
 pub use database::{Database, Dialect};
-pub use layout::Layout;
+pub use layout::{Layout, TimeUnit};
 pub use mirror::{MirrorOptions, mirror};
 pub use outage::is_outage;
 pub use source::{SourceRecord, read_records};

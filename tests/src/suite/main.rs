@@ -22,4 +22,5 @@ mod simulation;
 mod stock_clients;
 mod tools;
 mod transcripts;
+mod transfer;
 mod wire;
