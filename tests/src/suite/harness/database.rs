@@ -73,6 +73,8 @@ impl SqlServer {
         let log = File::options().create(true).append(true).open(self.home.path().join("log"));
         let log = log.unwrap();
         command.args(words).env_clear().env("PATH", std::env::join_paths(paths).unwrap());
+        // A starting MariaDB deletes the temporary tables that it finds, another server's too.
+        command.env("TMPDIR", self.home.path());
         command.current_dir(self.home.path()).stdout(log.try_clone().unwrap()).stderr(log);
         if geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
