@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(faketime mariadb-server postgresql strace)
+packages=(chromium faketime mariadb-server postgresql strace)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   apt-get update -qq
   apt-get install -y -qq "${packages[@]}"
@@ -16,10 +16,12 @@ if ! .tools/python/bin/python -c 'import redis' 2>/dev/null; then
   python3 -m venv .tools/python
   .tools/python/bin/pip install --quiet 'redis==8.*'
 fi
-if [ ! -x .tools/node/node_modules/.bin/oxlint ]; then
-  npm install --silent --prefix .tools/node ioredis@6 redis@6 oxlint@1
+node=.tools/node/node_modules/.bin
+if [ ! -x $node/playwright-core ]; then
+  npm install --silent --prefix .tools/node ioredis@6 redis@6 oxlint@1 playwright-core@1 typescript@5
 fi
-.tools/node/node_modules/.bin/oxlint --deny-warnings tests/clients
+$node/oxlint --deny-warnings tests/clients server/src/http/page
+$node/tsc --project tests/clients
 
 cargo build --workspace --examples --quiet
 # In a mount namespace of their own, so that no failed test leaves a file system mounted.

@@ -40,6 +40,8 @@ impl EventCursor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum After {
     Now,
+    /// This many events before the end, or the oldest kept if there are fewer.
+    Latest(u64),
     Cursor(EventCursor),
 }
 
@@ -75,6 +77,8 @@ impl FromStr for After {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.eq_ignore_ascii_case("now") {
             Ok(After::Now)
+        } else if text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("now-")) {
+            text[4..].parse().map(After::Latest)
         } else {
             text.parse().map(After::Cursor)
         }
@@ -97,6 +101,7 @@ impl fmt::Display for After {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             After::Now => f.write_str("now"),
+            After::Latest(events) => write!(f, "now-{events}"),
             After::Cursor(cursor) => cursor.fmt(f),
         }
     }

@@ -5,14 +5,14 @@ use std::fmt;
 
 use plaudit_protocol::{Class, Request, Scope};
 use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use subtle::ConstantTimeEq;
 
 /// The user that `AUTH password` means, and that the admin password belongs to.
 pub const DEFAULT_USER: &str = "default";
 
 /// Each role may do all that the ones before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Read,

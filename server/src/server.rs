@@ -31,7 +31,7 @@ pub async fn run(
     let stop = stop.child_token();
     let _stop_on_error = stop.drop_guard_ref();
     if let Some(listener) = http {
-        tracing::info!(http = %listener.local_addr()?, "serving metrics");
+        tracing::info!(http = %listener.local_addr()?, "serving the console and metrics");
         tokio::spawn(crate::http::serve(service.clone(), listener, stop.clone()));
     }
     let serving = tokio::spawn(service.clone().serve(listener, stop.clone()));

@@ -49,7 +49,7 @@ pub struct Options {
     /// Address for both protocols [default: 127.0.0.1:7420]
     #[arg(long, env = "PLAUDIT_LISTEN", value_name = "ADDR")]
     listen: Option<Address>,
-    /// Address for metrics and health checks, or `off` [default: 127.0.0.1:7421]
+    /// Address for the console, metrics and health checks, or `off` [default: 127.0.0.1:7421]
     #[arg(long, env = "PLAUDIT_HTTP", value_name = "ADDR|off")]
     http: Option<HttpAddress>,
     /// Shards, from 1 to 256; free to change between starts [default: the cores, up to 16]

@@ -89,7 +89,7 @@ expand::commands! {
     Uniques = 0x17, "UNIQUES", Read, "[estimate, ...]"
     (kind "kind": Kind<'a>, targets "target": Vec<Id<'a>>) [];
 
-    /// Gives changes in order, from the oldest kept unless `AFTER` is given. `CREATED` adds to each the `created` of a record that it made.
+    /// Gives changes in order, from the oldest kept unless `AFTER` is given; `now-100` is 100 events before the end. `CREATED` adds to each the `created` of a record that it made.
     Events = 0x18, "EVENTS", History, "[next, [[cursor, time, action, kind, target, user, delta, first, detail], ...]]"
         ()
         [after "AFTER" "cursor|now": After, limit "LIMIT" "n": Limit, block "BLOCK" "ms": u64,

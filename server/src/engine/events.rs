@@ -77,6 +77,9 @@ impl Engine {
         let (end, epochs) = self.inspect(|state, _| (state.events.events, state.epochs.clone()));
         let mut number = match query.after {
             Some(After::Now) => end,
+            Some(After::Latest(events)) => {
+                self.oldest_event(bookmark).await?.clamp(end.saturating_sub(events), end)
+            }
             Some(After::Cursor(cursor))
                 if cursor.number <= end && cursor == epochs.cursor(cursor.number) =>
             {

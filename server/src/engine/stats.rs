@@ -1,8 +1,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-
 /// A figure that one thread keeps and others look at.
 #[derive(Debug, Default)]
 pub struct Figure(AtomicU64);
@@ -25,19 +23,33 @@ impl Figure {
     }
 }
 
-/// Seconds, in buckets that double from 25 microseconds to 13 seconds.
-#[derive(Clone, Debug)]
-pub struct Timings(pub Histogram);
-
-impl Default for Timings {
-    fn default() -> Self {
-        Self(Histogram::new(exponential_buckets(25e-6, 2.0, 20)))
-    }
+/// Durations, in buckets that double from 25 microseconds to 13 seconds, and one for the rest.
+#[derive(Debug, Default)]
+pub struct Timings {
+    counts: [Figure; Self::BOUNDS + 1],
+    nanos: Figure,
 }
 
 impl Timings {
+    const BOUNDS: usize = 20;
+    const FIRST_BOUND_NANOS: u64 = 25_000;
+
     pub fn observe(&self, started: Instant) {
-        self.0.observe(started.elapsed().as_secs_f64());
+        let nanos = started.elapsed().as_nanos() as u64;
+        let doublings = nanos.div_ceil(Self::FIRST_BOUND_NANOS).next_power_of_two().ilog2();
+        self.counts[Self::BOUNDS.min(doublings as usize)].add(1);
+        self.nanos.add(nanos);
+    }
+
+    /// Each bucket's upper bound in seconds, and its own count.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        let bound = |doublings| (Self::FIRST_BOUND_NANOS << doublings) as f64 / 1e9;
+        let bounds = (0..Self::BOUNDS).map(bound).chain([f64::INFINITY]);
+        bounds.zip(self.counts.iter().map(Figure::get))
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.nanos.get() as f64 / 1e9
     }
 }
 

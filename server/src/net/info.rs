@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use bytesize::ByteSize;
 
 use super::{Service, metrics};
-use crate::engine::Figure;
+use crate::engine::{Figure, Timings};
 use crate::settings::Settings;
 
 /// Clients choose their handshake by this; it is the Redis whose handshake Plaudit speaks.
@@ -59,7 +59,37 @@ pub fn text(service: &Service, wanted: &[&[u8]]) -> String {
         "Plaudit",
         &readings.iter().map(|(name, _, value)| (*name, value as _)).collect::<Vec<_>>(),
     );
+    for (title, fields) in [
+        ("Commandstats", counts("cmdstat", "calls", traffic.by_command(), str::to_lowercase)),
+        ("Errorstats", counts("errorstat", "count", traffic.by_cause(), str::to_owned)),
+        ("Latency", histograms(service)),
+    ] {
+        section(
+            title,
+            &fields.iter().map(|(name, value)| (&**name, value as _)).collect::<Vec<_>>(),
+        );
+    }
     text
+}
+
+/// As in Redis, such as `cmdstat_like:calls=2`, and only those that are not 0.
+fn counts(
+    prefix: &str,
+    unit: &str,
+    counts: impl Iterator<Item = (&'static str, u64)>,
+    spell: fn(&str) -> String,
+) -> Vec<(String, String)> {
+    let field = |(name, count)| (format!("{prefix}_{}", spell(name)), format!("{unit}={count}"));
+    counts.filter(|&(_, count)| count > 0).map(field).collect()
+}
+
+/// Each bucket as `upper bound=its own count`.
+fn histograms(service: &Service) -> Vec<(String, String)> {
+    let bucket = |(bound, count)| format!("{bound}={count}");
+    let field = |(name, _, timings): (&str, _, &Timings)| {
+        (name.into(), timings.buckets().map(bucket).collect::<Vec<_>>().join(","))
+    };
+    metrics::timings(service).map(field).collect()
 }
 
 /// The first few are what Redis tools ask for, with the values that describe Plaudit.

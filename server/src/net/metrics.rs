@@ -5,7 +5,7 @@ use std::fmt;
 use plaudit_protocol::{Code, Command};
 use plaudit_wal::SegmentDir;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -38,6 +38,29 @@ impl Default for Traffic {
             turns: Default::default(),
         }
     }
+}
+
+impl Traffic {
+    pub fn by_command(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Command::ALL.iter().map(|&c| (c.spec().name, self.commands[c as usize].get()))
+    }
+
+    pub fn by_cause(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Code::ALL.iter().map(|&code| (code.word(), self.refusals[code as usize].get()))
+    }
+}
+
+/// Each histogram's name and meaning, and the histogram.
+pub fn timings(service: &Service) -> impl Iterator<Item = (&'static str, &'static str, &Timings)> {
+    let [reads, writes] = &service.traffic.turns;
+    let turns = [
+        ("read_duration_seconds", "Answering requests that came together, without a write", reads),
+        ("write_duration_seconds", "Answering requests that came together, with a write", writes),
+    ];
+    let syncs = service.engine.get().map(|engine| {
+        ("fsync_duration_seconds", "Writing and syncing a log entry", &engine.stats().log_syncs)
+    });
+    turns.into_iter().chain(syncs)
 }
 
 /// A name, its meaning and its value. A name that ends in `_total` is a counter.
@@ -139,23 +162,7 @@ fn disk_bytes(segments: &SegmentDir) -> u64 {
 pub fn page(service: &Service) -> Result<String, fmt::Error> {
     let (traffic, mut registry) = (&service.traffic, Registry::with_prefix("plaudit"));
     let mut readings = readings(service);
-    let [reads, writes] = traffic.turns.clone().map(|timings| timings.0);
-    registry.register(
-        "read_duration_seconds",
-        "Answering requests that came together, without a write",
-        reads,
-    );
-    registry.register(
-        "write_duration_seconds",
-        "Answering requests that came together, with a write",
-        writes,
-    );
     if let Some(engine) = service.engine.get() {
-        registry.register(
-            "fsync_duration_seconds",
-            "Writing and syncing a log entry",
-            engine.stats().log_syncs.0.clone(),
-        );
         readings.push(("log_bytes", "The log on disk", disk_bytes(&engine.store().wal)));
         readings.push((
             "history_bytes",
@@ -163,22 +170,34 @@ pub fn page(service: &Service) -> Result<String, fmt::Error> {
             disk_bytes(&engine.store().events),
         ));
     }
-    let commands =
-        Command::ALL.iter().map(|&c| (c.spec().name, traffic.commands[c as usize].get()));
-    let refusals =
-        Code::ALL.iter().map(|&code| (code.word(), traffic.refusals[code as usize].get()));
+    let histogram = |(name, help, timings): (_, _, &Timings)| Histogram {
+        name,
+        help,
+        sum: timings.seconds(),
+        buckets: timings.buckets().collect(),
+    };
     registry.register_collector(Box::new(Page {
         readings,
-        commands: commands.collect(),
-        refusals: refusals.collect(),
+        histograms: timings(service).map(histogram).collect(),
+        commands: traffic.by_command().collect(),
+        refusals: traffic.by_cause().collect(),
     }));
     let mut page = String::new();
     text::encode(&mut page, &registry).map(|()| page)
 }
 
 #[derive(Debug)]
+struct Histogram {
+    name: &'static str,
+    help: &'static str,
+    sum: f64,
+    buckets: Vec<(f64, u64)>,
+}
+
+#[derive(Debug)]
 struct Page {
     readings: Vec<Reading>,
+    histograms: Vec<Histogram>,
     commands: Vec<(&'static str, u64)>,
     refusals: Vec<(&'static str, u64)>,
 }
@@ -201,6 +220,12 @@ impl Collector for Page {
                     MetricType::Gauge,
                 )?)?,
             }
+        }
+        for Histogram { name, help, sum, buckets } in &self.histograms {
+            let count = buckets.iter().map(|(_, count)| count).sum();
+            encoder
+                .encode_descriptor(name, help, None, MetricType::Histogram)?
+                .encode_histogram::<NoLabelSet>(*sum, count, buckets, None)?;
         }
         let families = [
             ("commands", "Commands received", "command", &self.commands),

@@ -15,6 +15,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -37,7 +38,7 @@ pub struct Service {
     pub settings: Settings,
     pub quota: Arc<Quota>,
     pub rules: Arc<Rules>,
-    tls: Option<TlsAcceptor>,
+    pub tls: Option<TlsAcceptor>,
     engine: OnceLock<Engine>,
     loaded: CancellationToken,
     started: Instant,
@@ -93,6 +94,15 @@ impl Service {
         };
         listener::accept(listener, self.settings.max_connections, &stop, serve, Some(&refuse))
             .await;
+    }
+
+    /// Serves a connection from within this process, under the same rules as any other.
+    pub async fn serve_local(
+        &self,
+        stream: DuplexStream,
+        stop: CancellationToken,
+    ) -> io::Result<()> {
+        connection::serve(stream, self, 0, stop).await
     }
 
     async fn serve_one(

@@ -30,7 +30,8 @@ pub fn with_tls() -> Server {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     std::fs::write(server.home().join("cert.pem"), made.cert.pem()).unwrap();
     std::fs::write(server.home().join("key.pem"), made.signing_key.serialize_pem()).unwrap();
-    let mut command = server.serve_command("--tls-cert cert.pem --tls-key key.pem");
+    let mut command =
+        server.serve_command("--tls-cert cert.pem --tls-key key.pem --http 127.0.0.1:0");
     command.env("PLAUDIT_PASSWORD", "secret");
     server.launch(command).unwrap();
     server

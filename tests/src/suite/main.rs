@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod command_line;
 mod concurrency;
+mod console;
 mod counters;
 mod crashes;
 mod docs;

@@ -1,30 +1,17 @@
 //! What an operator sees, and the files that ship for them.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 
 use crate::docs::page;
+use crate::harness::http::get;
 use crate::harness::{Server, Shape, eventually};
-
-fn get(address: &str, path: &str) -> String {
-    let mut response = String::new();
-    if let Ok(mut stream) = TcpStream::connect(address) {
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
-        stream.read_to_string(&mut response).unwrap();
-    }
-    response
-}
-
-fn http_address(server: &Server) -> String {
-    server.log().split("http=").nth(1).unwrap().split_whitespace().next().unwrap().into()
-}
 
 #[test]
 fn metrics_count_what_happened_and_all_are_documented() {
     let server = Server::start("--http 127.0.0.1:0");
     server.connect().pipeline(&["LIKE post 1 ann", "LIKE post 1 bo", "NONSENSE", "SNAPSHOT"]);
     server.ask("FEED post ann 1");
-    let metrics = get(&http_address(&server), "/metrics");
+    let metrics = get(&server.http_address(), "/metrics");
     for line in [
         "plaudit_commands_total{command=\"LIKE\"} 2\n",
         "plaudit_refusals_total{cause=\"ERR\"} 1\n",
@@ -36,6 +23,12 @@ fn metrics_count_what_happened_and_all_are_documented() {
     ] {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
     }
+    assert!(metrics.contains("plaudit_write_duration_seconds_bucket{le=\"+Inf\"} 1\n"));
+    let info = server.ask("INFO commandstats errorstats latency");
+    let field = |name| info.text().lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    assert_eq!([field("cmdstat_like:"), field("errorstat_ERR:")], ["calls=2", "count=1"]);
+    let syncs = field("fsync_duration_seconds:0.000025=");
+    assert!(syncs.matches("=1,").count() == 1 && syncs.ends_with(",13.1072=0,inf=0"), "{syncs}");
     let docs = std::fs::read_to_string(page("docs/monitoring.md")).unwrap();
     for name in
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE plaudit_")?.split(' ').next())
@@ -47,8 +40,8 @@ fn metrics_count_what_happened_and_all_are_documented() {
     words
         .filter(|word| word.starts_with("plaudit_"))
         .for_each(|name| assert!(metrics.contains(name), "{name}"));
-    assert!(get(&http_address(&server), "/readyz").starts_with("HTTP/1.1 200"));
-    assert!(get(&http_address(&server), "/other").starts_with("HTTP/1.1 404"));
+    assert!(get(&server.http_address(), "/readyz").starts_with("HTTP/1.1 200"));
+    assert!(get(&server.http_address(), "/other").starts_with("HTTP/1.1 404"));
 }
 
 #[test]

@@ -157,13 +157,10 @@ impl State {
         let mut flags = self.flags.open.range((Bound::Included(from), Bound::Unbounded));
         let shown = flags.by_ref().take(limit).map(|(&id, flag)| {
             let finding = flag.finding();
-            // Those who are dealt with make way for the rest.
-            let with = |is_normal| {
-                finding
-                    .users()
-                    .filter(move |&user| (self.standing(user) == Standing::Normal) == is_normal)
-            };
-            let users = with(true).chain(with(false)).take(SHOWN_USERS).collect();
+            // Those who are dealt with make way for the rest, and the banned for the held.
+            let with =
+                |&standing| finding.users().filter(move |&user| self.standing(user) == standing);
+            let users = Standing::ALL.iter().flat_map(with).take(SHOWN_USERS).collect();
             ShownFlag { id, time: flag.time, finding, users }
         });
         let shown = shown.collect();

@@ -1,5 +1,6 @@
 mod connection;
 mod database;
+pub mod http;
 mod proxy;
 mod server;
 

@@ -103,6 +103,11 @@ impl Server {
         self.log.lock().unwrap().clone()
     }
 
+    /// For a server that was started with `--http`.
+    pub fn http_address(&self) -> String {
+        self.log().split("http=").nth(1).unwrap().split_whitespace().next().unwrap().into()
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(self.child.as_ref().unwrap())
     }
