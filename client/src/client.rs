@@ -56,7 +56,8 @@ fn ids<'a>(ids: impl IntoIterator<Item: Into<Id<'a>>>) -> Vec<Id<'a>> {
 }
 
 impl Client {
-    /// Connects to `host:port` without a password or TLS.
+    /// Connects to `host:port` without a password or TLS. Given several of a group's nodes, with
+    /// commas between them, it follows their leader.
     pub async fn connect(address: &str) -> Result<Self> {
         Self::connect_with(address, Options::default()).await
     }

@@ -21,6 +21,7 @@ mod call;
 mod client;
 mod error;
 mod events;
+mod group;
 mod link;
 mod moderation;
 mod options;
@@ -33,6 +34,7 @@ pub use call::Call;
 pub use client::{BumpOptions, Client, Items, PageOptions, VoteOptions};
 pub use error::{Cause, Error, Result};
 pub use events::{Event, EventOptions, EventPage, Events};
+pub use group::{GroupMember, GroupStatus};
 pub use moderation::{Flag, Hot, Listing, UserStanding};
 pub use options::{Options, Tls, Transport};
 pub use plaudit_protocol::{

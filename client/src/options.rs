@@ -87,9 +87,9 @@ impl Tls {
 }
 
 /// A connection's bytes, with TLS or without.
-pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
 
 impl Options {
     /// Opens a bare connection to `host:port`.

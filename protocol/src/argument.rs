@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use crate::atom::Atom;
 use crate::id::{Id, Kind};
 use crate::limits::{DEFAULT_PAGE_ITEMS, ID_BYTES, KIND_BYTES, LIST_ITEMS};
-use crate::{After, Cursor, Standing};
+use crate::{After, Cursor, GroupOrder, Standing};
 
 /// Where an encoded request goes.
 pub(crate) trait Sink {
@@ -335,5 +335,6 @@ spelled_out! {
     Cursor: "0 or the `next` of an earlier page",
     After: "now, or the cursor of an event",
     Standing: "normal, held or banned",
+    GroupOrder: "STATUS, ADD, REMOVE or TRANSFER",
     IpAddr: "an IPv4 or IPv6 address",
 }

@@ -46,7 +46,7 @@ codes! {
     DiskFull = "DISKFULL",
     /// The server is still loading its data.
     Loading = "LOADING",
-    /// A bound that time will relieve was reached. Send the request again later.
+    /// A bound that time will relieve was reached, or the node reaches no majority. Send the request again later.
     TryAgain = "TRYAGAIN",
     /// The server needs a password first.
     NoAuth = "NOAUTH",
@@ -77,6 +77,11 @@ impl Refusal {
     /// A plain `ERR`.
     pub fn err(message: impl fmt::Display) -> Self {
         Self::new(Code::Err, message)
+    }
+
+    /// From a node that cannot tell what the rest of its group has done. Another node may do better.
+    pub fn no_majority() -> Self {
+        Self::new(Code::TryAgain, "this node is not in touch with a majority of its group")
     }
 
     /// The reply to an `EXEC` that this refusal drops.

@@ -28,4 +28,4 @@ pub use error::{Code, FrameError, Refusal, quoted};
 pub use id::{Id, Kind};
 pub use replies::{Dialect, Replies};
 pub use value::Value;
-pub use words::{Action, Rule, Standing, UnknownWord};
+pub use words::{Action, GroupOrder, Rule, Standing, UnknownWord};

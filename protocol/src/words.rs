@@ -69,6 +69,14 @@ words! {
         Flag = "flag",
     }
 
+    /// What `GROUP` is to do.
+    GroupOrder {
+        Status = "status",
+        Add = "add",
+        Remove = "remove",
+        Transfer = "transfer",
+    }
+
     /// An abuse rule, by its name in the config file.
     Rule {
         UserLikes = "user_likes_per_minute",

@@ -5,6 +5,7 @@ use std::fmt;
 
 use plaudit_protocol::{Class, Request, Scope};
 use ring::digest::{SHA256, digest};
+use ring::hmac;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use subtle::ConstantTimeEq;
 
@@ -72,6 +73,11 @@ impl Users {
 pub struct Secret(Vec<u8>);
 
 impl Secret {
+    /// For proving that it is known without showing it.
+    pub fn key(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, &self.0)
+    }
+
     pub fn new(password: &[u8]) -> Self {
         Self(digest(&SHA256, password).as_ref().to_vec())
     }

@@ -3,69 +3,113 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use plaudit_wal::Error;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::Node;
 use crate::engine::Engine;
 use crate::machine::cores;
 use crate::net::Service;
 use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::state::Parallelism;
-use crate::store::Store;
+use crate::store::{Recovered, Store};
 
 /// Serves `store` until `stop`, or until the store fails.
 pub async fn run(
     settings: Settings,
     rules: Arc<Rules>,
-    store: Store,
+    mut store: Store,
     listener: TcpListener,
     http: Option<TcpListener>,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let (address, started) = (listener.local_addr()?, Instant::now());
     let (parallelism, options) = (Parallelism::new(settings.shards, cores())?, settings.engine);
-    let service = Arc::new(Service::new(settings, rules.clone())?);
-    let stop = stop.child_token();
-    let _stop_on_error = stop.drop_guard_ref();
+    let node =
+        settings.group.as_ref().map(|group| Node::open(&store, group)).transpose()?.map(Arc::new);
+    ensure!(
+        node.is_some() || !store.is_member()?,
+        "{} belongs to a member of a group; start it with --node-id, or make a lone copy with `plaudit wal replay`",
+        store.dir.display()
+    );
+    let service = Arc::new(Service::new(settings, rules.clone(), node.clone())?);
+    // Clients are served until another node leads.
+    let closing = CancellationToken::new();
+    let _close_on_error = closing.drop_guard_ref();
     if let Some(listener) = http {
         tracing::info!(http = %listener.local_addr()?, "serving the console and metrics");
-        tokio::spawn(crate::http::serve(service.clone(), listener, stop.clone()));
+        tokio::spawn(crate::http::serve(service.clone(), listener, closing.clone()));
     }
-    let serving = tokio::spawn(service.clone().serve(listener, stop.clone()));
+    tracing::info!(%address, "listening");
+    let serving = tokio::spawn(service.clone().serve(listener, closing.clone()));
 
-    let loading = tokio::task::spawn_blocking(move || {
-        store.recover(&parallelism).map(|found| (store, found))
-    });
     // Recovery may be killed at any point, so a stop need not wait for it.
-    let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
-    let (mut store, recovered) = loaded?.map_err(|error| match error {
-        Error::Damaged { .. } | Error::Missing { .. } => {
-            anyhow!("{error}. `plaudit wal repair` says what can be kept")
-        }
-        _ => error.into(),
-    })?;
-    let (entries, millis) = (
-        recovered.log.last().index - recovered.snapshot_index,
-        started.elapsed().as_millis() as u64,
-    );
-    tracing::info!(snapshot = recovered.snapshot_index, entries, millis, "data loaded");
+    let Some(recovered) =
+        stop.run_until_cancelled(recover(store.clone(), parallelism, node.as_deref())).await
+    else {
+        return Ok(());
+    };
+    let (recovered, millis) = (recovered?, started.elapsed().as_millis() as u64);
+    let snapshot = recovered.snapshot.as_ref().map_or(0, |(last, _)| last.index);
+    tracing::info!(snapshot, entries = recovered.applied.index - snapshot, millis, "data loaded");
     if let Some(root) = &service.settings.history_archive {
         store.open_archive(root, recovered.log.identity())?;
     }
-    let (engine, workers) = Engine::start(store, recovered, options, service.quota.clone());
+    let (engine, workers) = match &node {
+        None => Engine::start(store, recovered, options, service.quota.clone()),
+        Some(node) => {
+            let (engine, workers, log, intake, readers) =
+                Engine::start_member(store, recovered, options, service.quota.clone());
+            node.start(engine.clone(), log, intake, readers).await?;
+            (engine, workers)
+        }
+    };
     service.open(engine.clone());
-    tokio::spawn(stop.clone().run_until_cancelled_owned(async move { rules.run(&engine).await }));
+    tokio::spawn(
+        closing.clone().run_until_cancelled_owned(async move { rules.run(&engine).await }),
+    );
     tracing::info!(%address, shards = service.settings.shards.get(), max_memory = service.quota.limit, max_connections = service.settings.max_connections, "ready");
 
-    if stop.run_until_cancelled(workers.failed()).await.is_some() {
+    let has_failed = stop.run_until_cancelled(workers.failed()).await.is_some();
+    let group = node.as_ref().and_then(|node| node.group()).filter(|_| !has_failed);
+    if let Some(group) = group {
+        group.hand_over().await;
+    }
+    closing.cancel();
+    if has_failed {
         serving.abort();
     }
     // It ends in an error only if it was aborted.
     let _ = serving.await;
+    if let Some(group) = group {
+        group.stop().await?;
+    }
     workers.stop().await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn recover(
+    store: Store,
+    parallelism: Parallelism,
+    node: Option<&Node>,
+) -> anyhow::Result<Recovered> {
+    let (recovered, advice) = match node {
+        Some(node) => (
+            node.recover(store, parallelism).await,
+            "Empty the directory, and the node copies the others' data",
+        ),
+        None => {
+            let recovered =
+                tokio::task::spawn_blocking(move || store.recover(&parallelism)).await?;
+            (recovered.map_err(Into::into), "`plaudit wal repair` says what can be kept")
+        }
+    };
+    recovered.map_err(|error| match error.downcast_ref() {
+        Some(Error::Damaged { .. } | Error::Missing { .. }) => anyhow!("{error}. {advice}"),
+        _ => error,
+    })
 }

@@ -126,7 +126,7 @@ impl Log {
     }
 
     /// Leaves the log synced, vouched for and without padding.
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(&mut self) -> Result<()> {
         self.sync()?;
         self.vouch()?;
         self.trim()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::disk::{Access, DiskFile};
 use crate::error::Doing;
 use crate::format::{FileHeader, Frame, FrameType, SEGMENT_MAGIC};
-use crate::{Error, Result, SegmentDir};
+use crate::{EntryType, Error, LogId, Result, SegmentDir};
 
 #[derive(Debug)]
 pub struct SegmentReader {
@@ -56,6 +56,21 @@ impl SegmentReader {
         let payload = self.bytes(self.offset - u64::from(frame.length), frame.length as usize)?;
         let payload = payload.filter(|payload| frame.covers(payload));
         payload.ok_or_else(|| self.damaged("the entry that ends there fails its checksum"))
+    }
+
+    /// The latest entry, checked.
+    pub fn entry(&self) -> Result<(LogId, EntryType, Vec<u8>)> {
+        match self.latest {
+            Some(Frame { id, frame_type: FrameType::Entry(entry_type), .. }) => {
+                Ok((id, entry_type, self.payload()?))
+            }
+            _ => Err(self.damaged("it has no entry")),
+        }
+    }
+
+    /// That of the next entry.
+    pub fn index(&self) -> u64 {
+        self.index
     }
 
     fn bytes(&self, offset: u64, length: usize) -> Result<Option<Vec<u8>>> {

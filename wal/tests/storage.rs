@@ -134,7 +134,7 @@ fn zeros_after_the_last_entry_are_not_entries() {
 
 #[test]
 fn a_flipped_bit_anywhere_in_a_closed_log_is_named_or_harmless() {
-    let (segments, log) = filled(OPTIONS, 12);
+    let (segments, mut log) = filled(OPTIONS, 12);
     log.close().unwrap();
     let firsts = segments.list().unwrap();
     assert_eq!(firsts, [1, 6, 11]);

@@ -1,10 +1,11 @@
 //! The task that keeps a connection and moves the queue's bytes over it.
 
+mod connect;
 mod queue;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -12,9 +13,9 @@ use parking_lot::Mutex;
 use plaudit_protocol::{Request, binary};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::{Cause, Error, Options, Result, Transport, reply};
+use crate::{Cause, Error, Options, Result, Transport};
 use queue::Queue;
 
 const READ_BYTES: usize = 64 << 10;
@@ -35,7 +36,9 @@ pub(crate) struct Link(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    address: String,
+    addresses: Vec<String>,
+    /// Counts attempts to connect, so that the addresses take turns.
+    attempts: AtomicUsize,
     options: Options,
     queue: Mutex<Queue>,
     wake_sender: Notify,
@@ -48,10 +51,13 @@ impl Link {
         let mut name = [0; 16];
         getrandom::fill(&mut name).map_err(not_sent)?;
         let name = options.reconnect.then(|| format!("{:x}", u128::from_le_bytes(name)));
+        let addresses: Vec<_> =
+            address.split(',').map(|address| address.trim().to_owned()).collect();
         let shared = Arc::new(Shared {
-            address: address.into(),
+            attempts: AtomicUsize::new(0),
+            queue: Mutex::new(Queue::new(name, addresses.len() > 1)),
+            addresses,
             options,
-            queue: Mutex::new(Queue::new(name)),
             wake_sender: Notify::new(),
             has_heard: AtomicBool::new(false),
             is_dropped: AtomicBool::new(false),
@@ -69,18 +75,12 @@ impl Link {
     }
 
     pub async fn another(&self) -> Result<Self> {
-        Self::open(&self.0.address, self.0.options.clone()).await
+        Self::open(&self.0.addresses.join(","), self.0.options.clone()).await
     }
 
     #[inline]
     pub fn submit(&self, request: &Request<'_>) -> oneshot::Receiver<Result<Bytes>> {
-        let (caller, reply) = oneshot::channel();
-        let mut queue = self.0.queue.lock();
-        if !queue.has_unsent() {
-            self.0.wake_sender.notify_one();
-        }
-        queue.push(request, caller);
-        reply
+        self.0.submit(request)
     }
 }
 
@@ -109,42 +109,19 @@ fn not_sent(cause: impl ToString) -> Error {
 }
 
 impl Shared {
-    fn tick(&self) -> Duration {
-        (self.options.timeout / TICKS).max(Duration::from_millis(1))
+    #[inline]
+    fn submit(&self, request: &Request<'_>) -> oneshot::Receiver<Result<Bytes>> {
+        let (caller, reply) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        if !queue.has_unsent() {
+            self.wake_sender.notify_one();
+        }
+        queue.push(request, caller);
+        reply
     }
 
-    /// Gives a connection that is signed in to a server with its data loaded.
-    async fn connect(&self, patience: Duration) -> Result<Box<dyn Transport>> {
-        let Options { user, password, reconnect, .. } = &self.options;
-        let user = user.as_deref().unwrap_or("default").as_bytes();
-        let auth = password
-            .as_ref()
-            .map(|password| Request::Auth { first: user, second: Some(password.as_bytes()) });
-        let requests: Vec<_> =
-            auth.into_iter().chain(reconnect.then_some(Request::Ping { message: None })).collect();
-        let handshake = async {
-            let (mut stream, mut out) =
-                (self.options.dial(&self.address).await?, binary::GREETING.to_vec());
-            requests.iter().for_each(|request| binary::put_request(&mut out, request));
-            stream.write_all(&out).await?;
-            stream.flush().await?;
-            let mut greeting = [0; binary::GREETING.len()];
-            stream.read_exact(&mut greeting).await?;
-            if binary::read_greeting(&greeting).is_err() {
-                return Err(io::Error::other("the server is full, wants TLS or is not Plaudit"));
-            }
-            for _ in &requests {
-                let mut body = vec![0; READ_BYTES.min(stream.read_u32_le().await? as usize)];
-                stream.read_exact(&mut body).await?;
-                if let Err(error) = reply::read::<()>(&body) {
-                    return Ok(Err(error));
-                }
-            }
-            Ok(Ok(stream))
-        };
-        let outcome =
-            timeout(patience, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        outcome.map_err(|error| not_sent(format_args!("cannot connect: {error}")))?
+    fn tick(&self) -> Duration {
+        (self.options.timeout / TICKS).max(Duration::from_millis(1))
     }
 
     async fn stay_connected(&self, stream: Box<dyn Transport>) {
@@ -161,6 +138,11 @@ impl Shared {
                         ended = self.receive(reader, &mut pause) => ended,
                         ended = self.send(writer) => ended,
                         () = self.silence(patience) => Err(io::Error::new(ErrorKind::TimedOut, "the server went silent")),
+                        leader = self.better_connection() => {
+                            self.queue.lock().disconnected(Cause::new("the leader has changed"));
+                            connection = Ok(leader);
+                            continue;
+                        }
                     };
                     let Err(error) = ended else { return };
                     let was_silent = error.kind() == ErrorKind::TimedOut && pause > BACKOFF[0];
@@ -234,7 +216,6 @@ impl Shared {
                 return Err(io::Error::other("the server closed it"));
             }
             self.has_heard.store(true, Relaxed);
-            *pause = BACKOFF[0];
             let mut queue = self.queue.lock();
             while let Some(length) = binary::body(&input).map(<[u8]>::len) {
                 input.advance(binary::PREFIX_BYTES);
@@ -242,6 +223,7 @@ impl Shared {
                     .answer(input.split_to(length).freeze())
                     .map_err(|cause| io::Error::other(cause.to_string()))?;
             }
+            *pause = BACKOFF[0];
             // Replies make room for more writes, and the last lets a dropped client finish.
             if queue.has_unsent() || self.is_dropped.load(Relaxed) {
                 self.wake_sender.notify_one();

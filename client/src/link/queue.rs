@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::{Buf, Bytes, BytesMut};
-use plaudit_protocol::Command::{Auth, Discard, Exec, Hello, Multi, Quit, Sequence};
+use plaudit_protocol::Command::{
+    Auth, Backup, Discard, Exec, Export, Hello, Multi, Quit, Sequence,
+};
 use plaudit_protocol::binary::{self, Atoms};
 use plaudit_protocol::limits::{REQUEST_BYTES, UNANSWERED_WRITES};
 use plaudit_protocol::{Atom, Class, Code, Refusal, Request};
@@ -16,6 +18,9 @@ use crate::{Cause, Error, Result};
 pub struct Queue {
     /// Who the server knows this client's writes by. Without it, nothing is ever resent.
     client: Option<String>,
+    has_other_nodes: bool,
+    /// Whether the server keeps an export or a backup for the present connection.
+    holds_files: bool,
     calls: VecDeque<Pending>,
     /// The calls' frames, in order.
     frames: BytesMut,
@@ -59,11 +64,10 @@ impl Pending {
     }
 
     /// An error that says nothing about what an earlier copy of this write did.
-    fn doubt(&self, body: &[u8]) -> Option<Error> {
-        let Some(Atom::Error(text)) = Atoms::new(body).next() else { return None };
-        let refusal = Refusal::from_text(text);
+    fn doubt(&self, refusal: Refusal) -> Option<Error> {
         let is_doubtful = match refusal.code {
             Code::Gone => true,
+            _ if refusal == Refusal::no_majority() => self.sends > 1,
             // These come from applying the write, which happens once.
             Code::WrongType | Code::Range | Code::Banned | Code::TryAgain => false,
             _ => self.sends > 1,
@@ -73,8 +77,13 @@ impl Pending {
 }
 
 impl Queue {
-    pub fn new(client: Option<String>) -> Self {
-        Self { client, ..Self::default() }
+    pub fn new(client: Option<String>, has_other_nodes: bool) -> Self {
+        Self { has_other_nodes: has_other_nodes && client.is_some(), client, ..Self::default() }
+    }
+
+    /// Whether another connection would do as well as the present one.
+    pub fn may_move(&self) -> bool {
+        !self.holds_files && !self.calls.iter().any(Pending::may_take_long)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -119,6 +128,7 @@ impl Queue {
             return call
                 .fail(self.trouble.clone().unwrap_or_else(|| Cause::new("the client is closed")));
         }
+        self.holds_files |= matches!(request.command(), Export | Backup);
         self.next_number += u64::from(class == Class::Write);
         self.frames.extend_from_slice(&self.scratch);
         self.calls.push_back(call);
@@ -164,6 +174,17 @@ impl Queue {
         if self.sequences.pop_front_if(|before| *before == self.answered).is_some() {
             return crate::reply::read(&body).map_err(Cause::new);
         }
+        let refusal = if let Some(Atom::Error(text)) = Atoms::new(&body).next() {
+            Some(Refusal::from_text(text))
+        } else {
+            None
+        };
+        if let Some(refusal) = refusal
+            .as_ref()
+            .filter(|&refusal| self.has_other_nodes && *refusal == Refusal::no_majority())
+        {
+            return Err(Cause::new(refusal));
+        }
         let mut call = self
             .calls
             .pop_front_if(|_| self.sent.0 > 0)
@@ -172,7 +193,9 @@ impl Queue {
         self.sent = (self.sent.0 - 1, self.sent.1 - call.bytes);
         (self.answered, self.checked) = (self.answered + 1, self.checked.saturating_sub(1));
         // The caller may have dropped its call.
-        call.caller.take().map(|caller| caller.send(call.doubt(&body).map_or(Ok(body), Err)));
+        call.caller.take().map(|caller| {
+            caller.send(refusal.and_then(|refusal| call.doubt(refusal)).map_or(Ok(body), Err))
+        });
         Ok(())
     }
 

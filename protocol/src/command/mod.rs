@@ -9,7 +9,7 @@ mod spec;
 use std::net::IpAddr;
 
 pub use crate::argument::Repeat;
-use crate::{After, Cursor, Id, Kind, Limit, Scope, Standing, Switch, Time};
+use crate::{After, Cursor, GroupOrder, Id, Kind, Limit, Scope, Standing, Switch, Time};
 pub use spec::{ArgumentSpec, Class, Spec};
 
 // An opcode, and an option's position in its brackets, are part of the binary protocol.
@@ -158,6 +158,11 @@ expand::commands! {
         (page "page": u64)
         [];
 
+    /// Takes `STATUS`, `ADD node address`, `REMOVE node` or `TRANSFER [node]`, and gives the group's status after it.
+    Group = 0x47, "GROUP", Admin, "[term, leader, [[node, address, role, lag, silence in ms], ...]]"
+        (order "order": GroupOrder, node "node": Option<u64>, address "address": Option<&'a [u8]>)
+        [];
+
     /// Starts a transaction: later commands are queued until `EXEC` or `DISCARD`.
     Multi = 0x60, "MULTI", Connection, "OK" () [];
 
@@ -207,4 +212,24 @@ expand::commands! {
     /// Numbers this connection's following writes, so that they can be resent safely.
     Sequence = 0x6D, "SEQUENCE", Connection, "OK"
     (client "client": Id<'a>, first "first": u64, answered "answered": u64) [age "AGE" "ms": u64];
+
+    /// Lets this connection read from the node's own copy, which may be stale.
+    ReadOnly = 0x6E, "READONLY", Connection, "OK"
+        ()
+        [];
+
+    /// Makes this connection's reads linearizable again.
+    ReadWrite = 0x6F, "READWRITE", Connection, "OK"
+        ()
+        [];
+
+    /// Tells where the group's leader is, if that is another node.
+    Leader = 0x70, "LEADER", Connection, "an address or nil"
+        ()
+        [];
+
+    /// Starts a connection from another node of the group, which then proves itself.
+    Peer = 0x71, "PEER", Greeting, "OK"
+        (node "node": u64)
+        [];
 }

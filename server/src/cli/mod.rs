@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod bench;
+mod cluster;
 mod events;
 mod export;
 mod import;
@@ -19,6 +20,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::settings::{DEFAULT_DIR, LogFormat};
 
@@ -48,6 +51,8 @@ enum Program {
     Export(export::Arguments),
     /// Print the history of changes as JSON Lines
     Events(events::Arguments),
+    /// Show or change the membership of a group
+    Cluster(cluster::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -74,6 +79,7 @@ pub fn main() -> ExitCode {
         Program::Import(arguments) => import::run(*arguments),
         Program::Export(arguments) => export::run(arguments),
         Program::Events(arguments) => events::run(arguments),
+        Program::Cluster(arguments) => cluster::run(arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -98,9 +104,12 @@ fn start_logging(format: LogFormat) {
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false);
+    // It reports every failed attempt to reach a node. What stops it is logged by the server.
+    let targets =
+        Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
     match format {
-        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).finish().with(targets).init(),
+        LogFormat::Json => logs.json().flatten_event(true).finish().with(targets).init(),
     }
 }
 

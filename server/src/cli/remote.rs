@@ -9,7 +9,7 @@ use crate::settings::{DEFAULT_ADDRESS, password_from_environment};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Remote {
-    /// The server's address
+    /// The server's address, or those of a group's nodes with commas between them
     #[arg(long, env = "PLAUDIT_ADDR", default_value = DEFAULT_ADDRESS)]
     pub addr: String,
     /// The user to sign in as; PLAUDIT_PASSWORD gives the password

@@ -16,7 +16,9 @@ use crate::store::Store;
 const BACKLOG: u32 = 4096;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "PLAUDIT_PASSWORD sets the admin password.")]
+#[command(
+    after_help = "PLAUDIT_PASSWORD sets the admin password, and PLAUDIT_CLUSTER_SECRET what the nodes of a group know each other by."
+)]
 pub struct Arguments {
     /// TOML file with settings; flags and the environment win over it
     #[arg(long, env = "PLAUDIT_CONFIG", value_name = "FILE")]

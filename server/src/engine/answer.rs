@@ -1,6 +1,6 @@
 //! The reply to each command on the data.
 
-use plaudit_protocol::{Atom, Code, Cursor, Id, Kind, Refusal, Replies, Request};
+use plaudit_protocol::{Atom, Class, Code, Cursor, Id, Kind, Refusal, Replies, Request};
 
 use crate::machine::unix_millis;
 use crate::state::{KindType, MAX_KINDS, Outcome, Side, State};
@@ -63,9 +63,21 @@ pub fn refusal(outcome: Outcome) -> Refusal {
     }
 }
 
+pub fn reads_data(request: &Request<'_>) -> bool {
+    request.command().spec().class == Class::Read
+}
+
+#[cold]
+pub fn hollow() -> Refusal {
+    Refusal::new(Code::Loading, "the node is loading a snapshot from its leader")
+}
+
 /// Answers a request that changes nothing and may be part of a transaction.
 #[inline]
 pub fn read(state: &State, request: &Request<'_>, replies: &mut Replies) {
+    if state.is_hollow && reads_data(request) {
+        return replies.refuse(&hollow());
+    }
     let (kind, wanted) = match *request {
         Request::Feed { kind, .. }
         | Request::IsLiker { kind, .. }

@@ -7,12 +7,13 @@ use std::time::Duration;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 use plaudit_protocol::Refusal;
-use plaudit_wal::{Identity, LogId, Result, SnapshotWriter};
+use plaudit_wal::{LogId, Result, SnapshotWriter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
 use super::{Shared, Stopped, disk_refusal};
-use crate::store::History;
+use crate::state::{Members, Parallelism};
+use crate::store::{Base, History, Store};
 use crate::stored::{BlockHeader, Fields};
 
 /// With this many bytes of events unwritten, writes wait, or are refused if the disk is failing.
@@ -28,10 +29,12 @@ enum Task {
     Seal,
     Abandon,
     Slice(Vec<Vec<u8>>, OwnedSemaphorePermit),
-    Finish(LogId, oneshot::Sender<Result<()>>),
+    Finish(LogId, Members, oneshot::Sender<Result<()>>),
+    Install(Box<Store>, u64, Parallelism, oneshot::Sender<anyhow::Result<Base>>),
+    Stop,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Archive {
     shared: Arc<Shared>,
     tasks: Sender<Task>,
@@ -61,6 +64,23 @@ impl Archive {
         let _ = self.tasks.send(Task::Abandon);
     }
 
+    /// Ends the thread once it has done what came before.
+    pub fn stop(&self) {
+        let _ = self.tasks.send(Task::Stop);
+    }
+
+    /// Goes on with the snapshot and the history in `source`, and gives the snapshot's state.
+    pub async fn install(
+        &self,
+        source: Store,
+        index: u64,
+        parallelism: Parallelism,
+    ) -> anyhow::Result<Base> {
+        let (done, outcome) = oneshot::channel();
+        self.tasks.send(Task::Install(source.into(), index, parallelism, done)).or(Err(Stopped))?;
+        outcome.await?
+    }
+
     pub async fn admit_writes(&self) -> Result<(), Refusal> {
         while self.shared.stats.history_backlog.get() > BACKLOG_BYTES {
             self.trouble.lock().clone().map_or(Ok(()), Err)?;
@@ -75,9 +95,13 @@ impl Archive {
         self.tasks.send(Task::Slice(chunks, permit)).or(Err(Stopped))
     }
 
-    pub async fn finish_snapshot(&self, last: LogId) -> Result<Result<()>, Stopped> {
+    pub async fn finish_snapshot(
+        &self,
+        last: LogId,
+        members: Members,
+    ) -> Result<Result<()>, Stopped> {
         let (done, outcome) = oneshot::channel();
-        self.tasks.send(Task::Finish(last, done)).or(Err(Stopped))?;
+        self.tasks.send(Task::Finish(last, members, done)).or(Err(Stopped))?;
         outcome.await.or(Err(Stopped))
     }
 }
@@ -90,22 +114,19 @@ impl Shared {
     }
 }
 
-pub fn spawn(
-    shared: Arc<Shared>,
-    identity: Identity,
-    history: History,
-) -> (Archive, JoinHandle<()>) {
+pub fn spawn(shared: Arc<Shared>, history: History) -> (Archive, JoinHandle<()>) {
     let (tasks, inbox) = crossbeam_channel::unbounded();
     let slices = Arc::new(Semaphore::new(QUEUED_SLICES));
     let archive = Archive { shared: shared.clone(), tasks, slices, trouble: Arc::default() };
     history.waiting().for_each(|block| shared.expect_write(block));
     let trouble = archive.trouble.clone();
-    let mut archivist = Archivist { shared, identity, history, snapshot: None, trouble };
+    let mut archivist = Archivist { shared, history, snapshot: None, trouble };
     let work = move || {
         crate::machine::lower_thread_priority();
         while !archivist.history.is_poisoned() {
             let failing = archivist.write_events().is_err();
             match inbox.recv_timeout(if failing { RETRY } else { Duration::MAX }) {
+                Ok(Task::Stop) => break,
                 Ok(task) => archivist.take(task),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
@@ -117,7 +138,6 @@ pub fn spawn(
 
 struct Archivist {
     shared: Arc<Shared>,
-    identity: Identity,
     history: History,
     /// The snapshot under way, or why it is lost.
     snapshot: Option<Result<SnapshotWriter>>,
@@ -139,12 +159,26 @@ impl Archivist {
                 };
                 self.snapshot = Some(self.writer().and_then(extend));
             }
-            Task::Finish(last, done) => _ = done.send(self.finish_snapshot(last)),
+            Task::Finish(last, members, done) => _ = done.send(self.finish_snapshot(last, members)),
+            Task::Install(source, index, parallelism, done) => {
+                let installed = self.shared.store.install(&source, index, &parallelism).map(
+                    |(base, history)| {
+                        self.history = history;
+                        self.shared.unwritten.lock().clear();
+                        self.shared.stats.history_backlog.set(0);
+                        base
+                    },
+                );
+                _ = done.send(installed);
+            }
+            Task::Stop => {}
         }
     }
 
     fn writer(&mut self) -> Result<SnapshotWriter> {
-        self.snapshot.take().unwrap_or_else(|| self.shared.store.snapshots.begin(self.identity))
+        self.snapshot
+            .take()
+            .unwrap_or_else(|| self.shared.store.snapshots.begin(self.shared.identity))
     }
 
     fn write_events(&mut self) -> Result<()> {
@@ -168,13 +202,19 @@ impl Archivist {
         outcome
     }
 
-    fn finish_snapshot(&mut self, last: LogId) -> Result<()> {
+    fn finish_snapshot(&mut self, last: LogId, members: Members) -> Result<()> {
         let writer = self.writer()?;
         let synced = self.write_events().and_then(|()| self.history.sync());
         self.note(synced)?;
-        self.shared.stats.snapshot_bytes.set(writer.finish(last)?);
-        self.shared.stats.snapshot_index.set(last.index);
-        if let Err(error) = self.shared.store.trim(self.shared.options.retention) {
+        writer.finish(last)?;
+        self.shared.note_snapshot(last, members);
+        let Shared { store, options, stats, is_member, .. } = &*self.shared;
+        let trimmed = store.trim_snapshots(options.retention).and_then(|unneeded| {
+            stats.unneeded_entries.set(unneeded);
+            // A member's log goes when consensus has no more use for it.
+            if *is_member { Ok(()) } else { store.wal.drop_before(unneeded + 1) }
+        });
+        if let Err(error) = trimmed {
             tracing::error!("cannot remove old files: {error}");
         }
         Ok(())

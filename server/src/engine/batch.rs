@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use plaudit_protocol::{Dialect, Refusal, Replies, Request, binary};
+use plaudit_protocol::{Class, Command, Dialect, Refusal, Replies, Request, binary};
 
 use super::answer;
 use crate::state::{Outcome, State};
@@ -64,6 +64,10 @@ pub(super) trait Source {
     fn outcomes(&mut self, writes: usize) -> Result<&[Outcome], &Refusal>;
     /// The state after the writes asked for so far.
     fn state(&self) -> &State;
+    /// Why the state may not be read.
+    fn refusal_of_reads(&self) -> Option<&Refusal> {
+        None
+    }
 }
 
 /// For a batch without writes.
@@ -86,6 +90,13 @@ impl Batch {
 
     pub fn writes(&self) -> usize {
         self.writes
+    }
+
+    /// Whether any queued read is of the data.
+    pub fn reads_data(&self) -> bool {
+        binary::bodies(&self.reads).any(|body| {
+            Command::from_opcode(body[0]).is_ok_and(|command| command.spec().class == Class::Read)
+        })
     }
 
     /// The work in the batch, counted in writes and items read.
@@ -245,7 +256,13 @@ impl Batch {
                 },
                 Step::Silent => keep(source.outcomes(1).unwrap_or_default()),
                 Step::Read if replies.bytes.len() > MAX_REPLY_BYTES => {}
-                Step::Read => answer::read(source.state(), &next_read(source.state()), replies),
+                Step::Read => {
+                    let request = next_read(source.state());
+                    match source.refusal_of_reads().filter(|_| answer::reads_data(&request)) {
+                        Some(refusal) => replies.refuse(refusal),
+                        None => answer::read(source.state(), &request, replies),
+                    }
+                }
                 Step::Held(bytes) => {
                     replies.bytes.extend_from_slice(held.split_off(..bytes).unwrap_or_default());
                 }

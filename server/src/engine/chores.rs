@@ -1,10 +1,10 @@
 //! What the engine does unasked.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::archivist::Archive;
 use super::{Engine, Stopped};
 use crate::machine::unix_millis;
 use crate::stored::{Control, Op};
@@ -15,14 +15,23 @@ const REST: Duration = Duration::from_millis(1);
 const RETRY: Duration = Duration::from_millis(200);
 
 impl Engine {
+    fn leads(&self) -> bool {
+        self.shared.leads.load(Relaxed)
+    }
+
+    /// Says whether it is known to be done.
+    async fn log_one(&self, op: Op<'_>) -> bool {
+        matches!(self.submit(&[op]).await, Ok(Ok(_)))
+    }
+
     /// Frees what has expired even if nobody writes. That moves the state's clock, so it is logged.
     pub(super) async fn free_expired(self) -> Result<(), Stopped> {
         let mut pause = INTERVAL;
         loop {
             sleep(std::mem::replace(&mut pause, INTERVAL)).await;
-            let stamp = self.shared.stamp();
-            if self.inspect(|state, _| state.has_expired(stamp)) {
-                let is_logged = self.submit(&[Op::Expire]).await?.is_ok();
+            let stamp = self.stamp();
+            if self.leads() && self.inspect(|state, _| state.has_expired(stamp)) {
+                let is_logged = self.log_one(Op::Expire).await;
                 // If more had expired by then than one entry frees, the rest follows soon.
                 if is_logged && self.inspect(|state, _| state.has_expired(stamp)) {
                     pause /= 100;
@@ -34,9 +43,9 @@ impl Engine {
     /// Logs a slice for as long as there are jobs, and whenever a standing's time is up.
     pub(super) async fn drive_jobs(self) -> Result<(), Stopped> {
         loop {
-            match self.inspect(|state, _| state.next_work(self.shared.stamp())) {
+            match self.inspect(|state, _| state.next_work(self.stamp())).filter(|_| self.leads()) {
                 Some(0) => {
-                    if self.submit(&[Op::Control(Control::Work)]).await?.is_err() {
+                    if !self.log_one(Op::Control(Control::Work)).await {
                         sleep(RETRY).await;
                     }
                 }
@@ -57,7 +66,7 @@ impl Engine {
     }
 
     /// Archives and removes old segments of the history.
-    pub(super) async fn age_history(self, archive: Archive) -> Result<(), Stopped> {
+    pub(super) async fn age_history(self) -> Result<(), Stopped> {
         let (shared, ageing) = (&self.shared, self.shared.options.ageing);
         // Segments age whole, so a quiet server has to end them by the clock.
         let span = ageing.age.into_iter().chain(ageing.archive_after).min().map(|limit| limit / 4);
@@ -66,7 +75,7 @@ impl Engine {
             sleep(pause).await;
             if span.is_some_and(|span| sealed.is_none_or(|at| at.elapsed() >= span)) {
                 let _between_entries = shared.turn.lock().await;
-                archive.seal(shared.machine.write().take_events());
+                self.archive.seal(shared.machine.write().take_events());
                 sealed = Some(std::time::Instant::now());
             }
             pause = INTERVAL / 2;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plaudit_protocol::{Action, After, Code, EventCursor, Id, Kind, Refusal, Replies, binary};
 
-use super::{Engine, disk_refusal};
+use super::{Engine, answer, disk_refusal};
 use crate::state::Epochs;
 use crate::stored::{About, BlockHeader, Event, EventReader, Fields, RecordEvent};
 
@@ -74,7 +74,10 @@ impl Engine {
         query: EventQuery<'_>,
         bookmark: &mut Bookmark,
     ) -> Result<Found, Refusal> {
-        let (end, epochs) = self.inspect(|state, _| (state.events.events, state.epochs.clone()));
+        let now = self.inspect(|state, _| {
+            (!state.is_hollow).then(|| (state.events.events, state.epochs.clone()))
+        });
+        let (end, epochs) = now.ok_or_else(answer::hollow)?;
         let mut number = match query.after {
             Some(After::Now) => end,
             Some(After::Latest(events)) => {
@@ -129,7 +132,7 @@ impl Engine {
 
     async fn block_with(&self, number: u64) -> Result<Arc<Vec<u8>>, Refusal> {
         let in_memory = self.inspect(|state, _| {
-            if number >= state.events.first_untaken() {
+            if (state.events.first_untaken()..state.events.events).contains(&number) {
                 return Some(state.events.copy_block().into());
             }
             let unwritten = self.shared.unwritten.lock();
@@ -138,13 +141,15 @@ impl Engine {
                 .find(|(events, _)| events.contains(&number))
                 .map(|(_, block)| block.clone())
         });
-        match in_memory {
+        let block = match in_memory {
             Some(block) => Ok(block),
             None => self
                 .written_block(Some(number))
                 .await?
                 .ok_or_else(|| gone("the events after the cursor are no longer kept")),
-        }
+        };
+        // The files are being replaced, so what they lack is not gone.
+        if self.inspect(|state, _| state.is_hollow) { Err(answer::hollow()) } else { block }
     }
 
     async fn written_block(&self, number: Option<u64>) -> Result<Option<Arc<Vec<u8>>>, Refusal> {

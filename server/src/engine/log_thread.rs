@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use super::{Shared, Stopped, disk_refusal};
 
 /// After this long without a write, the log notes that its last entry is synced.
-const IDLE: Duration = Duration::from_millis(100);
+pub const IDLE: Duration = Duration::from_millis(100);
 
 /// A payload handed back: durable at this id, or refused without a trace.
 pub type Logged = (Vec<u8>, Result<LogId, Refusal>);

@@ -9,38 +9,45 @@
 //! Reads take the lock on the caller's thread, between batches, and see only durable writes.
 
 mod answer;
+mod applier;
 mod archivist;
 mod auditor;
 mod batch;
 mod chores;
 mod committer;
 mod events;
+mod intake;
 mod log_thread;
+mod member;
 mod scanner;
 mod spool;
 mod stats;
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use plaudit_protocol::{Atom, Code, Refusal, Replies, Request, resp};
-use plaudit_wal::LogId;
+use plaudit_wal::{Identity, Log, LogId};
 use tokio::sync::{Notify, OwnedRwLockReadGuard, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::{millis_of, unix_millis};
 use crate::quota::Quota;
-use crate::state::{Growth, Outcome, State};
+use crate::state::{Growth, Members, Outcome, State};
 use crate::store::{Ageing, Backup, Recovered, Retention, Store};
 use crate::stored::{Control, Op, Stamp};
+use archivist::Archive;
 pub use batch::{Batch, MAX_REPLY_BYTES};
-use committer::Job;
 pub use events::{Bookmark, EventQuery};
+pub use intake::{Intake, Job, entry_of};
+pub use log_thread::IDLE as LOG_IDLE;
+pub use member::Readers;
 use scanner::{Errand, Scanned, Wish};
 pub use spool::Spool;
 pub use stats::{Figure, Stats, Timings};
@@ -61,9 +68,9 @@ pub struct EngineOptions {
     pub audit_interval: Duration,
 }
 
-/// The engine has stopped, and the outcome of the request is unknown.
+/// The outcome of the request is unknown: the engine has stopped, or has lost touch with its group.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the engine has stopped")]
+#[error("the outcome is unknown")]
 pub struct Stopped;
 
 #[derive(Debug)]
@@ -72,15 +79,20 @@ struct Shared {
     /// Held for a whole entry or a slice of a scan, so that a scan sees only whole entries.
     turn: tokio::sync::Mutex<()>,
     options: EngineOptions,
-    /// The store's uptime when this process began to serve, and that moment.
-    started: (u64, Instant),
+    /// Held for a whole scan.
+    scanning: tokio::sync::Mutex<()>,
+    /// The store's uptime at some moment: this process's start, or another's latest entry.
+    started: Mutex<(u64, Instant)>,
+    identity: Identity,
+    is_member: bool,
+    leads: AtomicBool,
+    newest_snapshot: Mutex<Option<(LogId, Members)>>,
     epoch: u64,
     /// The blocks that the state has given up and the disk does not have yet.
     unwritten: Mutex<VecDeque<Block>>,
     /// Told after each entry.
     applied: Notify,
     new_work: Notify,
-    /// While this is read-locked, the history's segments stay where they are.
     history_pin: Arc<tokio::sync::RwLock<()>>,
     auditing: tokio::sync::Mutex<()>,
     stop: CancellationToken,
@@ -106,14 +118,14 @@ impl Machine {
 }
 
 impl Shared {
-    fn stamp(&self) -> Stamp {
-        let uptime = self.started.0 + self.started.1.elapsed().as_millis() as u64;
-        Stamp {
-            time: unix_millis(),
-            uptime,
-            max_tokens: self.options.max_tokens,
-            epoch: self.epoch,
-        }
+    fn note_snapshot(&self, last: LogId, members: Members) {
+        let snapshots = &self.store.snapshots;
+        *self.newest_snapshot.lock() = Some((last, members));
+        self.stats.snapshot_index.set(last.index);
+        self.stats.snapshot_bytes.set(snapshots.size(last.index).unwrap_or(0));
+        self.stats
+            .snapshot_time
+            .set(snapshots.taken_at(last.index).map_or_else(|_| unix_millis(), millis_of));
     }
 
     /// Stops the engine rather than let it serve doubtful state.
@@ -128,83 +140,137 @@ pub struct Engine {
     shared: Arc<Shared>,
     jobs: mpsc::UnboundedSender<Job>,
     errands: mpsc::UnboundedSender<Errand>,
+    archive: Archive,
+    /// Only a member has to ask before it reads.
+    readers: Option<mpsc::UnboundedSender<member::Reader>>,
 }
 
 /// The engine's tasks and threads.
 #[derive(Debug)]
 pub struct Workers {
-    shared: Arc<Shared>,
-    tasks: [JoinHandle<()>; 4],
+    engine: Engine,
+    tasks: Vec<JoinHandle<()>>,
+    archivist: JoinHandle<()>,
 }
 
 impl Engine {
-    /// Must be called within a runtime.
+    /// Starts a lone server's engine. Must be called within a runtime.
     pub fn start(
         store: Store,
         recovered: Recovered,
         options: EngineOptions,
         quota: Arc<Quota>,
     ) -> (Self, Workers) {
-        let Recovered { state, log, history, snapshot_index, replayed_bytes } = recovered;
+        let (engine, mut workers, log, intake) =
+            Self::assemble(store, recovered, options, quota, None);
+        let (log, log_thread) = log_thread::spawn(engine.shared.clone(), log);
+        workers.tasks.extend([tokio::spawn(committer::run(intake, log)), log_thread]);
+        (engine, workers)
+    }
+
+    /// Starts an engine whose caller writes the log, applies what is committed and admits readers.
+    pub fn start_member(
+        store: Store,
+        recovered: Recovered,
+        options: EngineOptions,
+        quota: Arc<Quota>,
+    ) -> (Self, Workers, Log, Intake, Readers) {
+        let (sender, readers) = mpsc::unbounded_channel();
+        let (engine, workers, log, intake) =
+            Self::assemble(store, recovered, options, quota, Some(sender));
+        (engine, workers, log, intake, readers)
+    }
+
+    fn assemble(
+        store: Store,
+        Recovered { state, log, history, applied, snapshot, replayed_bytes }: Recovered,
+        options: EngineOptions,
+        quota: Arc<Quota>,
+        readers: Option<mpsc::UnboundedSender<member::Reader>>,
+    ) -> (Self, Workers, Log, Intake) {
         let failed = CancellationToken::new();
-        let stop = failed.child_token();
         let shared = Arc::new(Shared {
+            started: Mutex::new((state.stamp.uptime, Instant::now())),
+            machine: RwLock::new(Machine { state, applied }),
+            turn: tokio::sync::Mutex::default(),
+            options,
+            scanning: tokio::sync::Mutex::default(),
+            identity: log.identity(),
+            is_member: readers.is_some(),
+            leads: readers.is_none().into(),
+            newest_snapshot: Mutex::default(),
             epoch: fastrand::u64(1..1 << (8 * Stamp::EPOCH_BYTES)),
             unwritten: Mutex::default(),
             applied: Notify::new(),
             new_work: Notify::new(),
             history_pin: Arc::default(),
             auditing: tokio::sync::Mutex::default(),
-            stop: stop.clone(),
-            started: (state.stamp.uptime, Instant::now()),
-            machine: RwLock::new(Machine { state, applied: log.last() }),
-            turn: tokio::sync::Mutex::default(),
-            options,
+            stop: failed.child_token(),
             store,
             quota,
             stats: Stats::default(),
             failure: OnceLock::new(),
             failed,
         });
-        shared.stats.snapshot_index.set(snapshot_index);
-        let snapshots = &shared.store.snapshots;
-        shared.stats.snapshot_bytes.set(snapshots.size(snapshot_index).unwrap_or(0));
-        shared
-            .stats
-            .snapshot_time
-            .set(snapshots.taken_at(snapshot_index).map_or_else(|_| unix_millis(), millis_of));
-        shared.quota.measure();
+        [&shared.stats.snapshot_time, &shared.stats.audit_time]
+            .iter()
+            .for_each(|time| time.set(unix_millis()));
+        snapshot.into_iter().for_each(|(last, members)| shared.note_snapshot(last, members));
         shared.stats.log_bytes_since_snapshot.set(replayed_bytes);
-        shared.stats.audit_time.set(unix_millis());
+        shared.quota.measure();
+
         // Each connection has at most one job or errand under way, which bounds both queues.
-        let ((jobs, job_queue), (errands, errand_queue)) =
+        let ((jobs, queue), (errands, errand_queue)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (archive, archivist) = archivist::spawn(shared.clone(), log.identity(), history);
-        let (log, log_thread) = log_thread::spawn(shared.clone(), log);
-        let tasks = [
-            tokio::spawn(committer::run(
-                shared.clone(),
-                job_queue,
-                log,
-                archive.clone(),
-                stop.clone(),
-            )),
-            tokio::spawn(scanner::run(shared.clone(), errand_queue, archive.clone(), stop.clone())),
-            log_thread,
-            archivist,
-        ];
-        let engine = Self { shared: shared.clone(), jobs, errands };
+        let (archive, archivist) = archivist::spawn(shared.clone(), history);
+        let scanner =
+            scanner::run(shared.clone(), errand_queue, archive.clone(), shared.stop.clone());
+        let engine = Self { shared, jobs, errands, archive, readers };
         let chores = [
             engine.clone().free_expired().boxed(),
             engine.clone().drive_jobs().boxed(),
             engine.clone().tidy().boxed(),
-            engine.clone().age_history(archive).boxed(),
+            engine.clone().age_history().boxed(),
             engine.clone().audit_regularly().boxed(),
         ];
-        chores
-            .into_iter()
-            .for_each(|chore| _ = tokio::spawn(stop.clone().run_until_cancelled_owned(chore)));
-        (engine, Workers { shared, tasks })
+        for chore in chores {
+            tokio::spawn(engine.shared.stop.clone().run_until_cancelled_owned(chore));
+        }
+        let workers =
+            Workers { engine: engine.clone(), tasks: vec![tokio::spawn(scanner)], archivist };
+        (engine.clone(), workers, log, Intake { engine, queue })
+    }
+
+    /// For an entry that is logged now.
+    pub fn stamp(&self) -> Stamp {
+        let (Shared { options, epoch, .. }, (base, since)) =
+            (&*self.shared, *self.shared.started.lock());
+        let uptime = base + since.elapsed().as_millis() as u64;
+        Stamp {
+            time: unix_millis(),
+            uptime,
+            max_tokens: options.max_tokens,
+            epoch: *epoch,
+            proposal: 0,
+        }
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.shared.identity
+    }
+
+    /// The last entry that is in the state.
+    pub fn applied(&self) -> LogId {
+        self.shared.machine.read().applied
+    }
+
+    pub fn fail(&self, cause: impl ToString) {
+        self.shared.fail(cause);
+    }
+
+    /// While this is held, the history's segments stay where they are.
+    pub async fn pin_history(&self) -> OwnedRwLockReadGuard<()> {
+        self.shared.history_pin.clone().read_owned().await
     }
 
     pub fn stats(&self) -> &Stats {
@@ -237,6 +303,15 @@ impl Engine {
     #[inline]
     pub fn read(&self, request: &Request<'_>, replies: &mut Replies) {
         answer::read(&self.shared.machine.read().state, request, replies);
+    }
+
+    /// Answers a batch without writes whose reads cannot be made.
+    pub fn refuse_reads(&self, batch: &mut Batch, refusal: Refusal) {
+        batch.answer(&mut intake::Refusing {
+            state: &self.shared.machine.read().state,
+            refusal,
+            reads_too: true,
+        });
     }
 
     /// Runs what is queued in the batch and appends the replies to its own.
@@ -309,7 +384,7 @@ impl Engine {
 
     /// Takes a snapshot, and gives the files that a backup of it needs.
     pub async fn backup(&self) -> Result<Result<PinnedBackup, Refusal>, Stopped> {
-        let _pin = self.shared.history_pin.clone().read_owned().await;
+        let _pin = self.pin_history().await;
         let Scanned { digest, snapshot } = self.scan(Wish { digest: true, snapshot: true }).await?;
         let store = self.shared.store.clone();
         let list = move || {
@@ -344,16 +419,24 @@ pub struct PinnedBackup {
 impl Workers {
     /// Completes if the engine stops by itself.
     pub async fn failed(&self) {
-        self.shared.failed.cancelled().await;
+        self.engine.shared.failed.cancelled().await;
     }
 
     /// Finishes the writes under way and closes the files.
     pub async fn stop(self) -> anyhow::Result<()> {
-        self.shared.stop.cancel();
+        let Engine { shared, archive, .. } = &self.engine;
+        shared.stop.cancel();
         for task in self.tasks {
             task.await?;
         }
-        self.shared.failure.get().map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
+        // After a failure, an entry may be half applied.
+        if shared.failure.get().is_none() {
+            let _between_entries = shared.turn.lock().await;
+            archive.events(shared.machine.write().take_events());
+        }
+        archive.stop();
+        self.archivist.await?;
+        shared.failure.get().map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
     }
 }
 

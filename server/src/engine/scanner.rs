@@ -10,9 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::archivist::Archive;
 use super::{Machine, Shared, Spool, Stopped, disk_refusal};
-use crate::machine::unix_millis;
 use crate::state::snapshot::Saver;
-use crate::state::{Digest, Exporter, Scan, State};
+use crate::state::{Digest, Exporter, Members, Scan, State};
 
 /// How often the reasons for a snapshot, and memory, are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -83,7 +82,8 @@ impl Scanner {
                 return Ok(());
             }
             self.shared.quota.measure();
-            let mut wishes = Vec::new();
+            let shared = self.shared.clone();
+            let (_alone, mut wishes) = (shared.scanning.lock().await, Vec::new());
             for errand in errands {
                 match errand {
                     Errand::Scan(wish, done) => wishes.push((wish, done)),
@@ -192,10 +192,14 @@ impl Scanner {
                 archive.events(machine.take_events());
                 saver.finish(&machine.state);
             }
-            (machine.applied, shared.stats.log_bytes_since_snapshot.get())
+            (
+                machine.applied,
+                machine.state.members.clone(),
+                shared.stats.log_bytes_since_snapshot.get(),
+            )
         };
         let mut scans = self.begin(new);
-        let (last, logged) = loop {
+        let (last, members, logged) = loop {
             let step = self.step(&mut scans, finish).await;
             if let Some(saver) = &mut scans.1 {
                 archive.snapshot_slice(std::mem::take(&mut saver.chunks)).await?;
@@ -210,22 +214,27 @@ impl Scanner {
             }
         };
         let digest = scans.0.map(|digest| digest.to_string()).unwrap_or_default();
-        let snapshot =
-            if wish.snapshot { self.finish_snapshot(last, logged, started).await? } else { Ok(()) };
+        let snapshot = if wish.snapshot {
+            self.finish_snapshot(last, members, logged, started).await?
+        } else {
+            Ok(())
+        };
         Ok(Scanned { digest, snapshot: snapshot.map(|()| last.index) })
     }
 
     async fn finish_snapshot(
         &mut self,
         last: LogId,
+        members: Members,
         logged: u64,
         started: Instant,
     ) -> Result<Result<(), Refusal>, Stopped> {
-        let (outcome, stats) = (self.archive.finish_snapshot(last).await?, &self.shared.stats);
+        let (outcome, stats) =
+            (self.archive.finish_snapshot(last, members).await?, &self.shared.stats);
         match &outcome {
             Ok(()) => {
                 stats.log_bytes_since_snapshot.subtract(logged);
-                stats.snapshot_time.set(unix_millis());
+
                 (self.last_snapshot, self.last_failure) = (Instant::now(), None);
                 let (bytes, millis) =
                     (stats.snapshot_bytes.get(), started.elapsed().as_millis() as u64);

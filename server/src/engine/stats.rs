@@ -63,6 +63,8 @@ pub struct Stats {
     pub log_bytes_since_snapshot: Figure,
     pub snapshot_index: Figure,
     pub snapshot_bytes: Figure,
+    /// So many entries at the log's start are before the oldest snapshot that is kept.
+    pub unneeded_entries: Figure,
     /// When the last snapshot was taken, or the server started if there is none.
     pub snapshot_time: Figure,
     pub snapshot_failures: Figure,

@@ -49,7 +49,7 @@ async fn route(visit: &Visit, request: Request<Incoming>) -> Result<Response, Re
             Err((StatusCode::METHOD_NOT_ALLOWED, "use GET"))
         }
         "/healthz" => Ok(plain((StatusCode::OK, "ok"))),
-        "/readyz" if service.is_loaded() => Ok(plain((StatusCode::OK, "ready"))),
+        "/readyz" if service.is_ready() => Ok(plain((StatusCode::OK, "ready"))),
         "/readyz" => Err((StatusCode::SERVICE_UNAVAILABLE, "loading")),
         "/metrics" => match tokio::task::spawn_blocking(move || metrics::page(&service)).await {
             Ok(Ok(page)) => Ok(content(OPEN_METRICS, page)),

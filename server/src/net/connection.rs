@@ -61,12 +61,13 @@ enum Goal {
     AllSent,
 }
 
-pub async fn serve(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+/// Gives the stream back if it turns out to be another node's.
+pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
     service: &Service,
     id: u64,
     stop: CancellationToken,
-) -> io::Result<()> {
+) -> io::Result<Option<S>> {
     let session = Session::new(service, id);
     let mut this = Connection {
         stream,
@@ -95,7 +96,7 @@ pub async fn serve(
         });
         reached.await?;
         if goal == Goal::AllSent {
-            return this.close().await;
+            return this.close().await.map(|()| None);
         }
         let started = std::time::Instant::now();
         let (length, mut pause) = this.session.consume(&this.input[this.consumed..]);
@@ -119,6 +120,11 @@ pub async fn serve(
         goal = match pause {
             Pause::Starved => Goal::Input,
             Pause::Close => Goal::AllSent,
+            Pause::Peer => {
+                return poll_fn(|context| this.poll_send(context))
+                    .await
+                    .map(|()| Some(this.stream));
+            }
             Pause::Full | Pause::Errand | Pause::Undecided => {
                 tokio::task::yield_now().await;
                 Goal::Room
@@ -134,17 +140,19 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
 
     /// Earlier replies leave meanwhile, and a client that hangs up ends a wait for events.
     async fn run_errand(&mut self, stop: &CancellationToken) -> io::Result<()> {
-        let engine = self.session.service.engine.get().ok_or(ErrorKind::NotConnected)?;
         let (mut errands, hurry) = (std::mem::take(&mut self.session.errands), stop.child_token());
         let reply = {
-            let mut errand = pin!(errands.run(engine, self.session.batch.replies.dialect, &hurry));
+            let mut errand =
+                pin!(errands.run(self.session.service, self.session.batch.replies.dialect, &hurry));
             let reply = poll_fn(|context| {
                 if let Poll::Ready(reply) = errand.as_mut().poll(context) {
                     return Poll::Ready(reply.map_err(io::Error::other));
                 }
                 _ = self.poll_send(context)?;
-                while !hurry.is_cancelled() && self.input.len() - self.consumed < SMALL_REQUEST {
-                    if std::task::ready!(self.poll_receive(context))? == 0 {
+                while !hurry.is_cancelled() {
+                    // Behind more input than is read ahead, a hang-up would go unseen.
+                    let is_full = self.input.len() - self.consumed >= MOST_READ;
+                    if is_full || std::task::ready!(self.poll_receive(context))? == 0 {
                         hurry.cancel();
                     }
                 }

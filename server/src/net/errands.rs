@@ -7,7 +7,7 @@ use plaudit_protocol::{After, Dialect, Id, Refusal, Replies, Request, binary};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::admit;
+use super::{Service, admit, group};
 use crate::engine::{Bookmark, Engine, EventQuery, PinnedBackup, Spool, Stopped};
 use crate::stored::Control;
 
@@ -39,13 +39,30 @@ impl Errands {
     /// Gives the reply. `hurry` ends a wait for events.
     pub async fn run(
         &mut self,
-        engine: &Engine,
+        service: &Service,
         dialect: Dialect,
         hurry: &CancellationToken,
     ) -> Result<Replies, Stopped> {
         let (frame, mut replies) = (std::mem::take(&mut self.request), Replies::new(dialect));
         let request = binary::read_requests(&frame).next().ok_or(Stopped)?;
-        let answer = self.answer(engine, &request, &mut replies, hurry).await?;
+        let engine = service.engine.get().ok_or(Stopped)?;
+        let answer = match request {
+            Request::Group { order, node, address } => {
+                group::answer(service, order, node, address, &mut replies).await
+            }
+            // These look at this node's own copy.
+            Request::Digest {}
+            | Request::Snapshot {}
+            | Request::Audit { .. }
+            | Request::Backup {}
+            | Request::Export {}
+            | Request::Events { .. }
+                if let Err(refusal) = engine.catch_up().await =>
+            {
+                Err(refusal)
+            }
+            _ => self.answer(engine, &request, &mut replies, hurry).await?,
+        };
         answer.unwrap_or_else(|refusal| replies.refuse(&refusal));
         Ok(replies)
     }

@@ -53,6 +53,13 @@ impl Session<'_> {
                     _ => return Err(unknown_subcommand(request, subcommand)),
                 }
             }
+            Request::Leader {} => match self.service.group() {
+                Some(group) if group.is_cut_off() => return Err(Refusal::no_majority()),
+                group => match group.and_then(|group| group.other_leader()) {
+                    Some(address) => replies.text(address),
+                    None => replies.nil(),
+                },
+            },
             Request::Info { ref sections } => replies.text(info::text(self.service, sections)),
             Request::Command { subcommand, ref names } => {
                 let named = names.iter().map(|name| Command::from_name(name).ok());

@@ -53,7 +53,24 @@ pub fn text(service: &Service, wanted: &[&[u8]]) -> String {
             ("total_commands_processed", &traffic.commands.iter().map(Figure::get).sum::<u64>()),
         ],
     );
-    section("Replication", &[("role", &"master")]);
+    match service.group().map(|group| (group.number(), group.status().leader)) {
+        None => section("Replication", &[("role", &"master")]),
+        Some((node, leader)) => {
+            // Redis tools know only the first pair of words.
+            let (role, group_role) =
+                if leader == Some(node) { ("master", "leader") } else { ("slave", "follower") };
+            let leader = leader.map_or("none".into(), |leader| leader.to_string());
+            section(
+                "Replication",
+                &[
+                    ("role", &role),
+                    ("group_role", &group_role),
+                    ("node_id", &node),
+                    ("leader_id", &leader),
+                ],
+            );
+        }
+    }
     let readings = metrics::readings(service);
     section(
         "Plaudit",

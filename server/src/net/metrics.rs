@@ -69,7 +69,7 @@ pub type Reading = (&'static str, &'static str, u64);
 pub fn readings(service: &Service) -> Vec<Reading> {
     let Service { traffic, quota, settings, .. } = service;
     let mut readings = vec![
-        ("ready", "1 once the data is loaded", service.is_loaded().into()),
+        ("ready", "1 while requests on the data can be answered", service.is_ready().into()),
         ("connections", "Open connections", traffic.connections_open.get()),
         ("connections_limit", "The most connections at once", settings.max_connections),
         (
@@ -148,6 +148,24 @@ pub fn readings(service: &Service) -> Vec<Reading> {
             ("clients", "Clients whose numbered writes are remembered", clients as u64),
             ("recent_views", "Views remembered for a view_window", views as u64),
             ("tokens_limit", "The most ID tokens remembered", settings.engine.max_tokens.into()),
+        ]);
+    }
+    if let Some(group) = service.group() {
+        let status = group.status();
+        readings.extend([
+            ("leader", "1 on the group's leader", (status.leader == Some(group.number())).into()),
+            ("term", "The group's term, which each election raises", status.term),
+            ("members", "Nodes in the group", status.members.len() as u64),
+            (
+                "replication_lag",
+                "Entries that this follower, or the leader's slowest, is behind",
+                group.lag(),
+            ),
+            (
+                "staleness_milliseconds",
+                "The age of the newest write that a local read may miss",
+                group.staleness().as_millis() as u64,
+            ),
         ]);
     }
     readings

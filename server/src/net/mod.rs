@@ -3,6 +3,7 @@
 mod admit;
 mod connection;
 mod errands;
+mod group;
 mod housekeeping;
 mod info;
 pub mod listener;
@@ -15,12 +16,14 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use plaudit_client::Transport;
 use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::{Group, Node};
 use crate::engine::Engine;
 use crate::quota::Quota;
 use crate::rules::Rules;
@@ -39,14 +42,19 @@ pub struct Service {
     pub quota: Arc<Quota>,
     pub rules: Arc<Rules>,
     pub tls: Option<TlsAcceptor>,
+    /// `None` for a lone server.
+    node: Option<Arc<Node>>,
     engine: OnceLock<Engine>,
-    loaded: CancellationToken,
     started: Instant,
     traffic: Traffic,
 }
 
 impl Service {
-    pub fn new(settings: Settings, rules: Arc<Rules>) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: Settings,
+        rules: Arc<Rules>,
+        node: Option<Arc<Node>>,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             quota: Arc::new(Quota::new(settings.max_memory)),
             tls: settings
@@ -56,8 +64,8 @@ impl Service {
                 .transpose()?,
             settings,
             rules,
+            node,
             engine: OnceLock::new(),
-            loaded: CancellationToken::new(),
             started: Instant::now(),
             traffic: Traffic::default(),
         })
@@ -66,16 +74,23 @@ impl Service {
     /// Starts answering commands on the data.
     pub fn open(&self, engine: Engine) {
         self.engine.get_or_init(|| engine);
-        self.loaded.cancel();
     }
 
-    pub fn is_loaded(&self) -> bool {
-        self.engine.get().is_some()
+    /// Whether requests on the data can be answered.
+    pub fn is_ready(&self) -> bool {
+        self.engine.get().is_some() && self.group().is_none_or(|group| group.is_current())
+    }
+
+    fn is_worth_waiting_for(&self) -> bool {
+        self.engine.get().is_none() && self.started.elapsed() < LOADING_PATIENCE
+    }
+
+    fn group(&self) -> Option<&Arc<Group>> {
+        self.node.as_ref()?.group()
     }
 
     /// Serves connections until `stop`, then lets them finish the requests that they have begun.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        stop.run_until_cancelled(timeout(LOADING_PATIENCE, self.loaded.cancelled())).await;
         let serve = |stream| {
             let (service, stop) = (self.clone(), stop.child_token());
             self.traffic.connections_accepted.add(1);
@@ -102,7 +117,7 @@ impl Service {
         stream: DuplexStream,
         stop: CancellationToken,
     ) -> io::Result<()> {
-        connection::serve(stream, self, 0, stop).await
+        connection::serve(stream, self, 0, stop).await.map(drop)
     }
 
     async fn serve_one(
@@ -115,12 +130,27 @@ impl Service {
         // Otherwise the kernel takes megabytes at once, and a slow reader looks like a stalled one.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10)?;
-        let Some(tls) = &self.tls else { return connection::serve(stream, self, id, stop).await };
+        let Some(tls) = &self.tls else { return self.serve_stream(stream, id, stop).await };
         // Boxed, so that plain connections do not carry room for TLS.
         Box::pin(async {
             let stream = timeout(HANDSHAKE_TIME, tls.accept(stream)).await??;
-            connection::serve(stream, self, id, stop).await
+            self.serve_stream(stream, id, stop).await
         })
         .await
+    }
+
+    async fn serve_stream(
+        &self,
+        stream: impl Transport + 'static,
+        id: u64,
+        stop: CancellationToken,
+    ) -> io::Result<()> {
+        if let (Some(stream), Some(node)) =
+            (connection::serve(stream, self, id, stop).await?, &self.node)
+        {
+            // Apart from the clients' connections, since it has to outlast them.
+            tokio::spawn(node.clone().serve(Box::new(stream)));
+        }
+        Ok(())
     }
 }

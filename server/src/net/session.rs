@@ -29,8 +29,10 @@ pub enum Pause {
     Full,
     /// Later requests wait until this is done.
     Errand,
-    /// The next request is left for another turn, since the rules need outcomes to judge it.
+    /// The next request is left for another turn. It needs outcomes, or the data to be loaded.
     Undecided,
+    /// The connection is another node's from here on.
+    Peer,
     Close,
 }
 
@@ -38,6 +40,8 @@ pub enum Pause {
 #[derive(Clone, Copy, Debug)]
 pub struct Turn {
     now: u64,
+    /// The data is loading, and may well be there in a moment.
+    is_early: bool,
     /// Fixed for the turn, so a write is never refused on account of one that is still queued.
     pub allowed: Growth,
 }
@@ -52,6 +56,8 @@ pub struct Session<'a> {
     pub(super) transaction: Option<Transaction<'a>>,
     pub(super) errands: Errands,
     pub(super) guard: Guard<'a>,
+    /// Whether reads may be stale.
+    reads_locally: bool,
     /// For the next write.
     numbers: Option<Numbers>,
     decoder: Decoder,
@@ -67,6 +73,7 @@ impl<'a> Session<'a> {
             role: service.settings.users.is_open().then_some(Role::Admin),
             errands: Errands::default(),
             guard: Guard::new(&service.rules),
+            reads_locally: service.node.is_none(),
             numbers: None,
             transaction: None,
             decoder: Decoder::default(),
@@ -78,7 +85,11 @@ impl<'a> Session<'a> {
         // Requests borrow from the decoder while they change the rest of the session.
         let mut decoder = std::mem::take(&mut self.decoder);
         let full_at = self.batch.replies.bytes.len() + TURN_BYTES;
-        let turn = Turn { now: unix_millis(), allowed: self.service.quota.allowed() };
+        let turn = Turn {
+            now: unix_millis(),
+            is_early: self.service.is_worth_waiting_for(),
+            allowed: self.service.quota.allowed(),
+        };
         self.guard.begin_turn();
         let (mut consumed, commands) = (0, &self.service.traffic.commands);
         // Counted by runs of one command, since other threads share the counters.
@@ -145,6 +156,14 @@ impl<'a> Session<'a> {
         // Nothing is queued while the data is loading.
         if let Some(engine) = engine.get() {
             let has_writes = self.batch.writes() > 0;
+            // Reads among writes are answered at their entry's place in the log.
+            if !has_writes
+                && !self.reads_locally
+                && self.batch.reads_data()
+                && let Err(refusal) = engine.catch_up().await
+            {
+                engine.refuse_reads(&mut self.batch, refusal);
+            }
             if !self.batch.is_empty() {
                 self.batch.outcomes = self.guard.is_watching().then(Vec::new);
                 engine.run(&mut self.batch).await?;
@@ -155,6 +174,8 @@ impl<'a> Session<'a> {
             if pause == Pause::Undecided && !has_writes {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
+        } else if pause == Pause::Undecided {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
         self.count_refusals();
         Ok(())
@@ -245,6 +266,9 @@ impl<'a> Session<'a> {
     #[inline(always)]
     fn handle(&mut self, request: &Request<'_>, turn: Turn) -> Result<Option<Pause>, Refusal> {
         let class = request.command().spec().class;
+        if turn.is_early && request.command() != Command::Peer {
+            return Ok(Some(Pause::Undecided));
+        }
         let numbers = self.take_number(class);
         if self.role < Role::needed_for(request) {
             return Err(self.denial(request.command()));
@@ -258,7 +282,8 @@ impl<'a> Session<'a> {
                 let engine = engine()?;
                 match &mut self.transaction {
                     // Pages are quicker together.
-                    None if self.batch.is_empty()
+                    None if self.reads_locally
+                        && self.batch.is_empty()
                         && !matches!(
                             request,
                             Request::UserLikes { .. } | Request::Likers { .. }
@@ -283,6 +308,22 @@ impl<'a> Session<'a> {
             _ if self.transaction.is_some() => {
                 let name = request.command().spec().name;
                 return Err(Refusal::err(format_args!("{name} cannot be part of a transaction")));
+            }
+            (_, Request::ReadOnly {} | Request::ReadWrite {}) if !self.batch.is_empty() => {
+                return Ok(Some(Pause::Undecided));
+            }
+            (_, Request::ReadOnly {} | Request::ReadWrite {}) => {
+                self.reads_locally =
+                    self.service.node.is_none() || request.command() == Command::ReadOnly;
+                self.batch.direct().status("OK");
+            }
+            (_, Request::Peer { .. }) => {
+                self.service
+                    .node
+                    .as_ref()
+                    .ok_or_else(|| Refusal::err("this server is not in a group"))?;
+                self.batch.direct().status("OK");
+                return Ok(Some(Pause::Peer));
             }
             (_, &Request::Sequence { client, first, answered, age }) => {
                 self.numbers = Some(admit::numbers(client, first, answered, age.unwrap_or(0))?);

@@ -223,7 +223,8 @@ impl Rules {
                     only_open: waiting.only_open,
                 });
                 let ops: Vec<_> = flags.map(Op::Control).collect();
-                let outcomes = engine.submit(&ops).await?.unwrap_or_default();
+                let outcomes =
+                    engine.submit(&ops).await.ok().and_then(Result::ok).unwrap_or_default();
                 for (position, &((rule, key), _)) in findings.iter().enumerate() {
                     // Once its flag is dismissed, a source has to pass the limit again.
                     if rule == Rule::SourceUsers

@@ -15,6 +15,7 @@ mod export;
 mod journal;
 mod kinds;
 mod likes;
+mod members;
 mod moderation;
 mod outcome;
 mod pulse;
@@ -37,6 +38,7 @@ pub use journal::{Journal, Scan};
 use kinds::Kinds;
 pub use kinds::{KindType, MAX_KINDS};
 pub use likes::Record;
+pub use members::Members;
 pub use moderation::FLAG_USERS;
 use moderation::{Flags, Jobs, Standings};
 pub use outcome::Outcome;
@@ -62,6 +64,9 @@ pub struct State {
     /// The events not yet handed to the history.
     pub events: EventWriter,
     pub epochs: Epochs,
+    pub members: Members,
+    /// It only stands in while another is loaded, and must answer nothing.
+    pub is_hollow: bool,
     pub standings: Standings,
     pub jobs: Jobs,
     pub flags: Flags,
@@ -85,6 +90,8 @@ impl State {
             stamp: Stamp::default(),
             events: EventWriter::default(),
             epochs: Epochs::default(),
+            members: Members::default(),
+            is_hollow: false,
             standings: Standings::default(),
             jobs: Jobs::default(),
             flags: Flags::default(),
@@ -99,6 +106,14 @@ impl State {
         (0..self.kinds.len()).for_each(|kind| self.kinds[kind].pulse.expire(now));
         self.has_purged = self.has_purged && self.shards.iter_mut().any(|shard| shard.shrink());
         self.has_purged
+    }
+
+    pub fn hollow() -> Self {
+        Self { is_hollow: true, ..Self::new(Parallelism::NONE) }
+    }
+
+    pub fn parallelism(&self) -> Parallelism {
+        self.shards.parallelism.clone()
     }
 
     /// Of so many waiting operations, how few can be applied together at full speed.

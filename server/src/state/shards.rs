@@ -50,7 +50,7 @@ pub struct Place {
 #[derive(Debug)]
 pub struct Shards {
     list: Vec<Shard>,
-    parallelism: Parallelism,
+    pub parallelism: Parallelism,
 }
 
 /// Aligned so that two writers never share a cache line.

@@ -36,6 +36,11 @@ pub struct Manifest {
     pub files: Vec<(PathBuf, u64)>,
 }
 
+/// The index that a snapshot or a segment is named after.
+pub fn number_in(path: &Path) -> u64 {
+    path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).unwrap_or(0)
+}
+
 impl Store {
     /// The newest segment of the history may run on past the snapshot; a restore cuts it there.
     pub fn backup(&self, snapshot: u64) -> Result<Backup, Error> {
@@ -81,7 +86,7 @@ impl Manifest {
         let (mut progress, mut done) =
             (Progress::new(label, self.files.iter().map(|(_, size)| size).sum()), 0);
         for (number, (path, size)) in self.files.iter().enumerate() {
-            let index = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()).unwrap_or(0);
+            let index = number_in(path);
             let target = store.dir.join(path);
             let is_ours = [store.snapshots.path(index), store.events.path(index)].contains(&target);
             ensure!(is_ours, "{path:?} cannot be part of a backup");

@@ -2,6 +2,8 @@
 
 mod backup;
 mod history;
+mod install;
+mod member;
 mod rebuild;
 mod recover;
 mod repair;
@@ -18,10 +20,11 @@ use anyhow::{Context, bail, ensure};
 use plaudit_wal::disk::{self, RealDisk};
 use plaudit_wal::{Disk, LogOptions, SegmentDir, Snapshots};
 
-pub use backup::{Backup, Manifest};
+pub use backup::{Backup, Manifest, number_in};
 pub use history::{Ageing, History};
+pub use member::Member;
 pub use rebuild::{NewStore, Until};
-pub use recover::Recovered;
+pub use recover::{Base, Recovered};
 pub use repair::Repair;
 pub use retention::Retention;
 pub use verify::Findings;
@@ -86,7 +89,8 @@ impl Store {
         let is_ours = |name: &String| {
             SUBDIRECTORIES.contains(&&**name)
                 || name.starts_with(stop_mark::PREFIX)
-                || name == "lost+found"
+                || name.starts_with(member::FILE)
+                || ["lost+found", install::INCOMING, install::INSTALLING].contains(&&**name)
         };
         match RealDisk.list(&self.dir)?.iter().all(is_ours) {
             true => std::fs::set_permissions(&self.dir, Permissions::from_mode(0o700)),

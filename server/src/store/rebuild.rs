@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use plaudit_wal::disk::{Access, create_durable_dir};
-use plaudit_wal::{Identity, Log, SegmentDir, rebrand, scan};
+use plaudit_wal::{Entry, EntryType, Identity, Log, SegmentDir, rebrand, scan};
 
 use super::Store;
 use super::history::last_block;
@@ -185,6 +185,9 @@ fn copy_entries(
     let mut progress = Progress::new(label, last - base);
     scan::read(from, base + 1..=last, |entry| {
         progress.set(entry.id.index - base);
-        Ok(to.append([entry])?)
+        // The copy is a lone server's, whatever the original was.
+        let entry_type =
+            if entry.entry_type == EntryType::Data { EntryType::Data } else { EntryType::Blank };
+        Ok(to.append([Entry { entry_type, ..Entry::data(entry.id.index, entry.payload) }])?)
     })
 }

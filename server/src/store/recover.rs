@@ -7,7 +7,7 @@ use plaudit_wal::{Entry, EntryType, Error, Identity, Log, LogId, Result, disk, s
 use super::{History, Store, history};
 use crate::progress::Progress;
 use crate::state::snapshot::Loader;
-use crate::state::{Parallelism, State};
+use crate::state::{Members, Parallelism, State};
 use crate::stored::{Op, Stamp, read_entry};
 
 #[derive(Debug)]
@@ -15,8 +15,10 @@ pub struct Recovered {
     pub state: State,
     pub log: Log,
     pub history: History,
-    /// The index of the snapshot that was loaded, or 0.
-    pub snapshot_index: u64,
+    /// The last entry that is in the state.
+    pub applied: LogId,
+    /// Of the snapshot that was loaded: the last entry, and the members then.
+    pub snapshot: Option<(LogId, Members)>,
     pub replayed_bytes: u64,
 }
 
@@ -39,6 +41,11 @@ impl Store {
     /// Rebuilds the state that the last acknowledged write left. Unless that can be done in full,
     /// it fails without changing any file.
     pub fn recover(&self, parallelism: &Parallelism) -> Result<Recovered> {
+        self.recover_until(parallelism, u64::MAX)
+    }
+
+    /// The same for a log that is known to be committed only so far.
+    pub fn recover_until(&self, parallelism: &Parallelism, committed: u64) -> Result<Recovered> {
         disk::create_durable_dir(&*self.wal.disk, &self.dir)?;
         if self.unfinished_wal().list().is_ok() && self.wal.list().is_err() {
             let cause =
@@ -65,6 +72,8 @@ impl Store {
         if let Some(base) = &base {
             check_identity(&self.snapshots.path(snapshot_index), base.identity, tail.identity())?;
         }
+        let snapshot = base.as_ref().map(|base| (base.last, base.state.members.clone()));
+        let mut applied = base.as_ref().map(|base| base.last).unwrap_or_default();
         let mut state = base.map_or_else(|| State::new(parallelism.clone()), |base| base.state);
 
         self.check_stop_mark(tail.last.index)?;
@@ -82,9 +91,13 @@ impl Store {
         let (mut history, in_history) =
             History::open(self, tail.identity(), state.events.events, last_block)?;
 
-        let mut progress = Progress::new("replaying the log", tail.last.index - snapshot_index);
+        // Events come only from committed entries.
+        let last = committed.max(in_history).clamp(snapshot_index, tail.last.index);
+        let mut progress = Progress::new("replaying the log", last - snapshot_index);
         let mut replayed_bytes = 0;
-        log.read(snapshot_index + 1..=tail.last.index, |entry| {
+        log.read(snapshot_index + 1..=last, |entry| {
+            applied = entry.id;
+            state.members.follow(entry, tail.identity());
             state.events.muted = entry.id.index <= in_history;
             if let Some((stamp, ops)) = self.decode(entry)? {
                 state.apply(stamp, &ops, &mut Vec::new());
@@ -99,7 +112,7 @@ impl Store {
                 .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
         })?;
         state.events.muted = false;
-        Ok(Recovered { state, log, history, snapshot_index, replayed_bytes })
+        Ok(Recovered { state, log, history, applied, snapshot, replayed_bytes })
     }
 
     /// The stamp and the operations of an entry that has any.
@@ -139,7 +152,12 @@ impl Store {
             loader.load(chunk).map_err(|cause| reader.damaged(cause))?;
             progress.set(reader.offset());
         }
-        let state = loader.finish().map_err(|cause| reader.damaged(cause))?;
-        Ok(Base { state, last: reader.last().unwrap_or_default(), identity: reader.identity() })
+        let mut state = loader.finish().map_err(|cause| reader.damaged(cause))?;
+        let (mut last, identity) = (reader.last().unwrap_or_default(), reader.identity());
+        // A restored copy has left its group, and that group's terms, behind.
+        if state.members.cluster != identity.cluster {
+            (state.members, last) = (Members::default(), LogId { index, ..LogId::default() });
+        }
+        Ok(Base { state, last, identity })
     }
 }

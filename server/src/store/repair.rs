@@ -39,6 +39,11 @@ impl Repair {
 
 impl Store {
     pub fn plan_repair(&self) -> anyhow::Result<Repair> {
+        // It would break its promises to the others, and could lose them acknowledged writes.
+        ensure!(
+            !self.is_member()?,
+            "this is a member of a group; empty its directory and start it, and it copies the others' data"
+        );
         // A repair that was killed after it had moved the log aside had its new one complete.
         if !self.wal.dir.exists() && self.unfinished_wal().dir.exists() {
             ensure!(
@@ -174,7 +179,7 @@ impl Store {
         self.rename(&self.unfinished_wal().dir, &self.wal.dir)
     }
 
-    fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
+    pub(super) fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
         fs::rename(from, to).with_context(|| format!("cannot move {}", from.display()))?;
         for dir in [to.parent(), from.parent()].into_iter().flatten() {
             self.wal.disk.sync_dir(dir)?;

@@ -23,7 +23,8 @@ struct Start {
 }
 
 impl Store {
-    pub fn trim(&self, retention: Retention) -> Result<()> {
+    /// Removes old snapshots, and gives how many entries at the log's start are no longer needed.
+    pub fn trim_snapshots(&self, retention: Retention) -> Result<u64> {
         let segments = self.wal.list()?.into_iter().map(|first| Ok((first, self.wal.size(first)?)));
         let segments = segments.collect::<Result<Vec<_>>>()?;
         let mut starts = Vec::new();
@@ -43,7 +44,7 @@ impl Store {
         for &index in snapshots.iter().filter(|index| !kept.contains(index)) {
             self.snapshots.remove(index)?;
         }
-        kept.first().map_or(Ok(()), |oldest| self.wal.drop_before(oldest + 1))
+        Ok(kept.first().copied().unwrap_or(0))
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Stamp {
     pub max_tokens: u32,
     /// Picked at random by each process that logs entries.
     pub epoch: u64,
+    /// By this a member knows an entry that it proposed. Zero on a lone server.
+    pub proposal: u64,
 }
 
 impl Stamp {
@@ -44,11 +46,18 @@ impl Stamp {
         out.put_uint(self.uptime, TIME_BYTES);
         out.put_uint(self.max_tokens.into(), 4);
         out.put_uint(self.epoch, Self::EPOCH_BYTES);
+        out.put_uint(self.proposal, 8);
     }
 
     pub fn read(fields: &mut Fields<'_>) -> Result<Self, Malformed> {
         let (time, uptime) = (fields.uint(TIME_BYTES)?, fields.uint(TIME_BYTES)?);
-        Ok(Self { time, uptime, max_tokens: fields.u32()?, epoch: fields.uint(Self::EPOCH_BYTES)? })
+        Ok(Self {
+            time,
+            uptime,
+            max_tokens: fields.u32()?,
+            epoch: fields.uint(Self::EPOCH_BYTES)?,
+            proposal: fields.uint(8)?,
+        })
     }
 }
 

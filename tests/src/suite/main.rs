@@ -10,6 +10,7 @@ mod crashes;
 mod docs;
 mod events;
 mod faults;
+mod group;
 mod harness;
 mod jobs;
 mod limits;

@@ -65,9 +65,9 @@ export function drawAudits(info) {
 export function drawServer(info) {
   /** @type {[string, string | undefined][]} */
   const known = [
-    ["Role", info.role],
+    ["Role", info.group_role && `${info.group_role}, node ${info.node_id}`],
     ["Term", info.term],
-    ["Replication lag", info.replication_lag],
+    ["Replication lag", info.replication_lag && `${exact(info.replication_lag)} entries`],
     ["Up for", duration(Number(info.uptime_in_seconds))],
     ["Connections", `${exact(info.connections)} of ${exact(info.connections_limit)}`],
     ["Events", exact(info.events_total)],

@@ -7,7 +7,7 @@ use crate::state::expiring::Item;
 use crate::state::kinds::{KindNumber, Window};
 use crate::state::likes::{Change, MAX_TIME, Users};
 use crate::state::tallies::{Coupon, Dense};
-use crate::state::{KindType, MAX_KINDS, Parallelism, Side, State};
+use crate::state::{KindType, MAX_KINDS, Members, Parallelism, Side, State};
 use crate::stored::{Fields, Malformed, Stamp};
 
 /// Names hashed ahead of being added, so that their cache misses overlap.
@@ -85,6 +85,7 @@ impl Loader {
                     names.rename(number, fields.id()?);
                 }
             }
+            section::MEMBERS => self.state.members = Members::read(fields)?,
             section::EPOCHS => self.state.epochs.load(fields)?,
             section::JOBS => self.state.jobs.load(fields)?,
             section::FLAGS => self.state.flags.load(fields)?,

@@ -35,6 +35,7 @@ mod section {
     pub const EPOCHS: u8 = 15;
     pub const JOBS: u8 = 16;
     pub const FLAGS: u8 = 17;
+    pub const MEMBERS: u8 = 18;
 }
 
 const VALUE_BYTES: usize = VALUE_BITS as usize / 8;

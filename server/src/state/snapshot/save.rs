@@ -100,11 +100,12 @@ impl Saver {
 
     /// Adds the last chunks.
     pub fn finish(&mut self, state: &State) {
-        let mut small =
-            [section::EPOCHS, section::JOBS, section::FLAGS].map(|section| chunk(section, None));
+        let mut small = [section::EPOCHS, section::JOBS, section::FLAGS, section::MEMBERS]
+            .map(|section| chunk(section, None));
         state.epochs.put(&mut small[0]);
         state.jobs.put(&mut small[1]);
         state.flags.put(&mut small[2]);
+        state.members.put(&mut small[3]);
         self.chunks.extend(small);
         let mut out = chunk(section::TOTALS, None);
         state.stamp.put(&mut out);

@@ -74,7 +74,8 @@ fn write(states: &mut [&mut State], random: &mut Rng, votes: usize) {
     let mut writer = OpWriter::default();
     ops.iter().for_each(|op| writer.push(op));
     assert_eq!(read_ops(Fields(writer.bytes())).as_ref(), Ok(&ops));
-    let stamp = Stamp { time, uptime: time * 30, max_tokens: 5_000, epoch: time / 7_000 };
+    let stamp =
+        Stamp { time, uptime: time * 30, max_tokens: 5_000, epoch: time / 7_000, proposal: 0 };
     let outcomes = states.iter_mut().map(|state| {
         let mut outcomes = Vec::new();
         ops.chunks(random.usize(1..=votes)).for_each(|run| state.apply(stamp, run, &mut outcomes));
@@ -154,7 +155,7 @@ fn scans_amid_writes_are_exact_for_their_last_instant() {
 
 #[test]
 fn stored_forms_have_their_documented_bytes() {
-    let stamp = Stamp { time: 0x0102, uptime: 3, max_tokens: 4, epoch: 5 };
+    let stamp = Stamp { time: 0x0102, uptime: 3, max_tokens: 4, epoch: 5, proposal: 6 };
     let (kind, target, user) = (Kind(b"post"), Id::Number(42), Id::Text(b"ann"));
     let like = Vote { kind, target, user, liked: true, at: None, token: None, import: None };
     let unlike = Vote { liked: false, at: Some(0x0103), token: Some(Id::Text(b"t")), ..like };
@@ -164,7 +165,7 @@ fn stored_forms_have_their_documented_bytes() {
     stamp.put(&mut entry);
     entry.extend_from_slice(writer.bytes());
     let expected: [&[u8]; 3] = [
-        b"\x02\x01\0\0\0\0\x03\0\0\0\0\0\x04\0\0\0\x05\0\0\0\0\0",
+        b"\x02\x01\0\0\0\0\x03\0\0\0\0\0\x04\0\0\0\x05\0\0\0\0\0\x06\0\0\0\0\0\0\0",
         b"\xA0\x04post\x2A\0\0\0\0\0\0\0\x03ann",
         b"\x87\x2A\0\0\0\0\0\0\0\x03ann\x03\x01\0\0\0\0\x01t",
     ];
@@ -194,7 +195,11 @@ fn writes_and_tokens_go_on_when_the_clock_steps_an_hour_either_way() {
     for (uptime, time, op) in
         [(0, 5 * HOUR, with_token), (1, 4 * HOUR, vote(false, None)), (2, 6 * HOUR, with_token)]
     {
-        state.apply(Stamp { time, uptime, max_tokens: 9, epoch: 1 }, &[op], &mut outcomes);
+        state.apply(
+            Stamp { time, uptime, max_tokens: 9, ..Stamp::default() },
+            &[op],
+            &mut outcomes,
+        );
     }
     assert_eq!(outcomes[2], outcomes[0].repeated());
     let record = state.record(kind, target, user).unwrap();

@@ -4,6 +4,7 @@ pub mod http;
 mod proxy;
 mod server;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 pub use connection::{Connection, DIALECTS};
@@ -56,4 +57,25 @@ impl Shape for Value {
 
 pub fn integers(numbers: impl IntoIterator<Item = i64>) -> Value {
     Value::Array(numbers.into_iter().map(Value::Integer).collect())
+}
+
+/// Repeats `round` on another thread until `work` has ended, or failed.
+pub fn meanwhile(mut round: impl FnMut() + Send, work: impl FnOnce()) {
+    struct Done<'a>(&'a AtomicBool);
+    impl Drop for Done<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                round();
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        });
+        let _done = Done(&done);
+        work();
+    });
 }

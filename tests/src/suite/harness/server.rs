@@ -76,8 +76,14 @@ impl Server {
         self.launch(self.serve_command(flags)).expect_err("the server started")
     }
 
-    pub fn launch(&mut self, mut command: Command) -> Result<(), String> {
+    pub fn launch(&mut self, command: Command) -> Result<(), String> {
+        self.launch_until("ready", command)
+    }
+
+    /// Waits for the line of the log that has this message and the address.
+    pub fn launch_until(&mut self, message: &str, mut command: Command) -> Result<(), String> {
         self.kill();
+        let markers = [format!("{message} address="), format!(r#""{message}","address":""#)];
         let child = self.child.insert(command.stderr(Stdio::piped()).spawn().unwrap());
         let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let (ready, address) = mpsc::channel();
@@ -86,7 +92,7 @@ impl Server {
         std::thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
                 *log.lock().unwrap() += &format!("{line}\n");
-                let markers = ["ready address=", r#""ready","address":""#];
+
                 if let Some((_, rest)) = markers.iter().find_map(|marker| line.split_once(marker)) {
                     ready.send(rest.split([' ', '"']).next().unwrap().to_owned()).unwrap();
                 }
@@ -140,8 +146,12 @@ impl Server {
         self.child.take().unwrap().wait().unwrap()
     }
 
+    pub fn is_running(&self) -> bool {
+        self.child.is_some()
+    }
+
     pub fn kill(&mut self) {
-        if self.child.is_some() {
+        if self.is_running() {
             self.signal(Signal::KILL);
             self.wait();
         }
@@ -163,10 +173,14 @@ impl Server {
 
     /// A numeric field of `INFO`.
     pub fn info(&self, field: &str) -> u64 {
+        self.info_text(field).parse().unwrap()
+    }
+
+    pub fn info_text(&self, field: &str) -> String {
         let info = self.ask("INFO");
         let value =
             info.text().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.unwrap().parse().unwrap()
+        value.unwrap_or_default().into()
     }
 
     /// Runs a subcommand that talks to this server.

@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 
-use super::rig::{Rig, churn, meanwhile};
+use super::rig::{Rig, churn};
 use super::team_tables::{create, insert_count, insert_record};
+use crate::harness::meanwhile;
 
 pub fn damage_is_listed_and_fixed(rig: &mut Rig) {
     for target in 1..=6 {

@@ -2,7 +2,7 @@
 
 mod audits;
 mod following;
-mod rig;
+pub mod rig;
 mod team_tables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

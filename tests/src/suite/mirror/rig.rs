@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Child;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastrand::Rng;
 use futures_util::TryStreamExt;
@@ -11,7 +10,7 @@ use plaudit_client::{Client, Row};
 use plaudit_protocol::Dialect;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Connection, SQL_PASSWORD, Server, Shape, SqlServer, eventually};
+use crate::harness::{Connection, SQL_PASSWORD, Server, Shape, SqlServer, eventually, meanwhile};
 
 pub const RECORD: &str = "target_type, target_id, user_id, status, create_time, update_time";
 pub const COUNTER: &str = "target_type, target_id, like_count";
@@ -131,27 +130,6 @@ impl<'a> Rig<'a> {
         let mut random = Rng::with_seed(seed);
         meanwhile(|| churn(address, &mut random, 100), work);
     }
-}
-
-/// Repeats `round` on another thread until `work` has ended, or failed.
-pub fn meanwhile(mut round: impl FnMut() + Send, work: impl FnOnce()) {
-    struct Done<'a>(&'a AtomicBool);
-    impl Drop for Done<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Relaxed) {
-                round();
-                std::thread::sleep(std::time::Duration::from_millis(10));
-            }
-        });
-        let _done = Done(&done);
-        work();
-    });
 }
 
 /// Random writes of every sort, on few enough ids that they meet.

@@ -1,23 +1,27 @@
 //! The server's settings. A flag wins over its environment variable, and that over the file.
 
-use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::num::NonZeroU32;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::num::{NonZeroU8, NonZeroU32};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytesize::ByteSize;
-use plaudit_protocol::Kind;
-use serde::{Deserialize, Deserializer, de};
+use plaudit_client::Tls;
+use serde::Deserialize;
 
 use crate::access::{DEFAULT_USER, Role, Secret, User, Users};
+use crate::cluster::{Addresses, GroupOptions};
 use crate::engine::EngineOptions;
 use crate::machine::{cores, open_files_limit, usable_memory};
 use crate::rules::{RuleBook, RuleOptions};
 use crate::state::MAX_TOKENS;
 use crate::store::{Ageing, Retention};
+pub use values::PeerAddress;
+use values::{Address, Count, HttpAddress, KindName, MemorySize};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 pub const DEFAULT_DIR: &str = "plaudit-data";
@@ -36,7 +40,11 @@ const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
 const LONGEST_WINDOW: Duration = Duration::from_hours(24 * 365 * 1000);
 
 pub fn password_from_environment() -> Option<String> {
-    std::env::var("PLAUDIT_PASSWORD").ok().filter(|password| !password.is_empty())
+    secret_in("PLAUDIT_PASSWORD")
+}
+
+fn secret_in(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|secret| !secret.is_empty())
 }
 
 /// Settings as given in one place. The file's keys are the flags' names with underscores.
@@ -46,7 +54,7 @@ pub struct Options {
     /// Data directory [default: ./plaudit-data]
     #[arg(long, env = "PLAUDIT_DIR")]
     dir: Option<PathBuf>,
-    /// Address for both protocols [default: 127.0.0.1:7420]
+    /// Address for both protocols [default: 127.0.0.1:7420, or this node's in --peers]
     #[arg(long, env = "PLAUDIT_LISTEN", value_name = "ADDR")]
     listen: Option<Address>,
     /// Address for the console, metrics and health checks, or `off` [default: 127.0.0.1:7421]
@@ -102,6 +110,15 @@ pub struct Options {
     /// PEM private key of the certificate
     #[arg(long, env = "PLAUDIT_TLS_KEY", value_name = "FILE")]
     tls_key: Option<PathBuf>,
+    /// PEM certificates that vouch for the other nodes' [default: those in --tls-cert]
+    #[arg(long, env = "PLAUDIT_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// This node's number in a group, from 1 to 255
+    #[arg(long, env = "PLAUDIT_NODE_ID", value_name = "ID")]
+    node_id: Option<NonZeroU8>,
+    /// The group's nodes, this one included, as they reach each other's --listen
+    #[arg(long, env = "PLAUDIT_PEERS", value_name = "ID=HOST:PORT,...", value_delimiter = ',')]
+    peers: Option<Vec<PeerAddress>>,
     /// Listen beyond loopback although no password is set
     #[arg(long, env = "PLAUDIT_ALLOW_NO_PASSWORD", num_args = 0, default_missing_value = "true")]
     allow_no_password: Option<bool>,
@@ -111,6 +128,8 @@ pub struct Options {
     // Not a flag, which other users of the machine could read.
     #[arg(skip = password_from_environment().map(|password| Secret::new(password.as_bytes())))]
     password: Option<Secret>,
+    #[arg(skip = secret_in("PLAUDIT_CLUSTER_SECRET").map(|secret| Secret::new(secret.as_bytes())))]
+    cluster_secret: Option<Secret>,
     #[arg(skip)]
     #[serde(default)]
     users: Users,
@@ -156,6 +175,7 @@ pub struct Settings {
     /// As they are at the start.
     pub rules: RuleBook,
     pub history_archive: Option<PathBuf>,
+    pub(crate) group: Option<GroupOptions>,
     pub log_format: LogFormat,
 }
 
@@ -202,13 +222,30 @@ impl Options {
         if let Some(password) = given!(password) {
             users.0.insert(DEFAULT_USER.into(), User { password, role: Role::Admin });
         }
+        let tls = match (given!(tls_cert), given!(tls_key)) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => bail!("TLS needs both --tls-cert and --tls-key"),
+        };
+        let group = match (given!(node_id), given!(peers)) {
+            (Some(number), Some(peers)) => {
+                let roots = tls
+                    .as_ref()
+                    .map(|(certificate, _)| given!(tls_ca).unwrap_or(certificate.clone()));
+                Some(group(number.get(), peers, given!(cluster_secret), &users, roots)?)
+            }
+            (None, None) => None,
+            _ => bail!("a group needs both --node-id and --peers"),
+        };
+        let own_address =
+            group.as_ref().map_or(DEFAULT_ADDRESS, |group| &group.peers[&group.number]);
         let default_shards = NonZeroU32::new(cores().min(16) as u32).unwrap_or(NonZeroU32::MIN);
         let default_memory = || usable_memory().map(|bytes| bytes / 4 * 3);
         let max_memory = given!(max_memory).map(|size| size.0).or_else(default_memory);
         let files = open_files_limit();
         let settings = Settings {
             dir: given!(dir).unwrap_or(DEFAULT_DIR.into()),
-            listen: given!(listen).map_or_else(|| DEFAULT_ADDRESS.parse(), Ok)?.0,
+            listen: given!(listen).map_or_else(|| own_address.parse(), Ok)?.0,
             http: given!(http).map_or_else(|| DEFAULT_HTTP.parse(), Ok)?.0,
             shards: given!(shards).map_or(default_shards, |count| count.0),
             max_memory: max_memory.context("cannot tell the machine's memory; set --max-memory")?,
@@ -231,11 +268,8 @@ impl Options {
                     bytes: given!(replay_size).unwrap_or(ByteSize::gib(8)).0,
                 },
             },
-            tls: match (given!(tls_cert), given!(tls_key)) {
-                (Some(certificate), Some(key)) => Some((certificate, key)),
-                (None, None) => None,
-                _ => bail!("TLS needs both --tls-cert and --tls-key"),
-            },
+            tls,
+            group,
             users,
             rules,
             history_archive,
@@ -259,85 +293,27 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Address(SocketAddr);
-
-impl FromStr for Address {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let found = text.to_socket_addrs().ok().and_then(|mut found| found.next());
-        found
-            .map(Self)
-            .with_context(|| format!("{text:?} is not an address such as {DEFAULT_ADDRESS}"))
-    }
+fn group(
+    number: u8,
+    listed: Vec<PeerAddress>,
+    secret: Option<Secret>,
+    users: &Users,
+    roots: Option<PathBuf>,
+) -> anyhow::Result<GroupOptions> {
+    let peers: Addresses = listed.iter().map(|peer| (peer.number, peer.address.clone())).collect();
+    let addresses: BTreeSet<_> = peers.values().collect();
+    ensure!(addresses.len() == listed.len(), "--peers has a node or an address twice");
+    ensure!(peers.contains_key(&number), "--peers must include this node, {number}");
+    let password = users.0.get(DEFAULT_USER).map(|admin| admin.password.clone());
+    // Without passwords anyone who can connect is an admin anyway.
+    let secret = secret.or(password).or_else(|| users.is_open().then(|| Secret::new(b"")));
+    let trusting = |path: PathBuf| {
+        std::fs::read(&path)
+            .and_then(|pem| Tls::trusting(&pem))
+            .with_context(|| format!("cannot use {}", path.display()))
+    };
+    let secret = secret.context(
+        "the nodes need PLAUDIT_CLUSTER_SECRET, or an admin password, to know each other by",
+    )?;
+    Ok(GroupOptions { number, peers, secret, tls: roots.map(trusting).transpose()? })
 }
-
-#[derive(Clone, Copy, Debug)]
-struct HttpAddress(Option<SocketAddr>);
-
-impl FromStr for HttpAddress {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        Ok(Self(if text == "off" { None } else { Some(text.parse::<Address>()?.0) }))
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct KindName(String);
-
-impl FromStr for KindName {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        ensure!(Kind::from(text).is_valid(), "no kind can be named {text:?}");
-        Ok(Self(text.into()))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct MemorySize(u64);
-
-impl FromStr for MemorySize {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let size = text.parse().ok().filter(|size: &ByteSize| *size >= LEAST_MEMORY);
-        size.map(|size| Self(size.0))
-            .with_context(|| format!("must be a size such as 4GiB, at least {LEAST_MEMORY}"))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Count<const MOST: u32>(NonZeroU32);
-
-impl<const MOST: u32> FromStr for Count<MOST> {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let count = text.parse().ok().filter(|count: &NonZeroU32| count.get() <= MOST);
-        count.map(Self).with_context(|| format!("must be a whole number from 1 to {MOST}"))
-    }
-}
-
-/// Checks a value in the file as its flag would be, so that an error has the value's line.
-macro_rules! deserialize_as_flag {
-    ($($type:ty),+) => {$(
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let value = toml::Value::deserialize(deserializer)?;
-                value.as_str().map_or_else(|| value.to_string(), String::from).parse().map_err(de::Error::custom)
-            }
-        }
-    )+};
-}
-
-deserialize_as_flag!(
-    KindName,
-    Address,
-    HttpAddress,
-    MemorySize,
-    Count<MAX_SHARDS>,
-    Count<MAX_TOKENS>
-);

@@ -1,0 +1,234 @@
+//! The calling side of the connections between nodes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{BasicNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use ring::hmac;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::machine::Parcel;
+use super::types::{NodeId, Payload, Types, Vote, number_of, stored_id};
+use super::wire::{Answer, Call, Card, HANDSHAKE_TIME, Question, Wire};
+use crate::engine::Engine;
+use crate::store::Store;
+
+/// For a small question. A connection that stays silent for longer is given up.
+pub const PATIENCE: Duration = Duration::from_secs(1);
+/// Larger questions get a millisecond more for every so many bytes.
+const BYTES_PER_MILLI: usize = 1_000;
+/// For answers that take as long as the data is large. The system notices a vanished machine.
+pub const ENDLESS: Duration = Duration::from_hours(24 * 7);
+
+pub fn patience_for(bytes: usize) -> Duration {
+    PATIENCE + Duration::from_millis((bytes / BYTES_PER_MILLI) as u64)
+}
+
+#[derive(Debug)]
+pub struct Dialer {
+    pub node: NodeId,
+    pub secret: hmac::Key,
+    pub options: plaudit_client::Options,
+}
+
+impl Dialer {
+    /// Without a call, it only asks who is there.
+    pub async fn dial(&self, address: &str, call: Option<Call>) -> io::Result<(Wire, Card)> {
+        let handshake = async {
+            let (mut stream, mut reply) = (self.options.dial(address).await?, [0; 5]);
+            stream.write_all(format!("PEER {}\r\n", number_of(self.node)).as_bytes()).await?;
+            stream.flush().await?;
+            stream.read_exact(&mut reply).await?;
+            if reply != *b"+OK\r\n" {
+                return Err(io::Error::other(
+                    "it is full, wants TLS or was not started with --node-id",
+                ));
+            }
+            let mut wire = Wire::new(stream);
+            wire.authenticate(&self.secret, true).await?;
+            wire.send(&call).await?;
+            let card = wire.receive().await?;
+            Ok((wire, card))
+        };
+        timeout(HANDSHAKE_TIME, handshake).await?
+    }
+}
+
+/// Makes connections to the other members.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub dialer: Arc<Dialer>,
+    pub engine: Engine,
+}
+
+/// One connection to one node, made when it is needed.
+pub struct Peer {
+    network: Network,
+    pub node: NodeId,
+    address: String,
+    wire: Option<Wire>,
+}
+
+impl Network {
+    pub fn peer(&self, node: NodeId, address: &str) -> Peer {
+        Peer { network: self.clone(), node, address: address.into(), wire: None }
+    }
+}
+
+impl Peer {
+    pub async fn connect(&mut self) -> io::Result<()> {
+        let Network { dialer, engine } = &self.network;
+        if self.wire.is_none() {
+            let call =
+                Call { cluster: engine.identity().cluster, from: dialer.node, to: self.node };
+            let (wire, card) = dialer.dial(&self.address, Some(call)).await?;
+            if card.node != call.to || card.cluster != Some(call.cluster) {
+                return Err(io::Error::other("another node is there"));
+            }
+            self.wire = Some(wire);
+        }
+        Ok(())
+    }
+
+    /// If this fails or is dropped, the next question gets a new connection.
+    pub async fn ask(&mut self, question: &Question, patience: Duration) -> io::Result<Answer> {
+        self.connect().await?;
+        let mut wire = self.wire.take().ok_or(io::ErrorKind::NotConnected)?;
+        let exchange = async {
+            wire.send(question).await?;
+            wire.receive().await
+        };
+        let answer = timeout(patience, exchange).await??;
+        self.wire = Some(wire);
+        Ok(answer)
+    }
+
+    async fn ask_vote(
+        &mut self,
+        question: Question,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        match self.ask(&question, PATIENCE).await {
+            Ok(Answer::Vote(response)) => Ok(response),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    /// Sends a snapshot and the history a piece at a time.
+    async fn send_files(&mut self, store: Store, index: u64) -> anyhow::Result<()> {
+        self.connect().await?;
+        let _pin = self.network.engine.pin_history().await;
+        let backup = Arc::new(tokio::task::spawn_blocking(move || store.backup(index)).await??);
+        for (file, (path, bytes)) in (0..).zip(&backup.files) {
+            let (mut offset, index) = (0, crate::store::number_in(path));
+            while offset < *bytes {
+                let source = backup.clone();
+                let piece =
+                    tokio::task::spawn_blocking(move || source.read(file, offset)).await??;
+                let length = piece.len();
+                let question = Question::Piece {
+                    is_snapshot: file == 0,
+                    index,
+                    offset,
+                    bytes: Payload(piece.into()),
+                };
+                match self.ask(&question, 10 * patience_for(length)).await? {
+                    Answer::Done => offset += length as u64,
+                    other => anyhow::bail!("{other:?}"),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unreachable(outcome: io::Result<Answer>) -> Unreachable<Types> {
+    Unreachable::from_string(
+        outcome.map_or_else(|error| error.to_string(), |answer| format!("{answer:?}")),
+    )
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, target: NodeId, node: &BasicNode) -> Peer {
+        self.peer(target, &node.addr)
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Store;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let bytes = request.entries.iter().map(|entry| {
+            if let EntryPayload::Normal(data) = &entry.payload { data.0.len() } else { 0 }
+        });
+        let patience = patience_for(bytes.sum());
+        match self.ask(&Question::Append(request), patience).await {
+            Ok(Answer::Append(result)) => Ok(result.map_err(Into::into)),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(Question::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(Question::PreVote(request)).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        match self.ask(&Question::Transfer(request), PATIENCE).await {
+            Ok(Answer::Transfer(response)) => Ok(response),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        Parcel { meta, snapshot }: Parcel,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        // What has arrived of an earlier attempt goes with its connection.
+        self.wire = None;
+        let send = async {
+            self.send_files(snapshot, stored_id(meta.last_log_id).index)
+                .await
+                .map_err(io::Error::other)?;
+            self.ask(&Question::Install(vote, meta), ENDLESS).await
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            outcome = send => match outcome {
+                Ok(Answer::Install(response)) => Ok(response),
+                other => Err(unreachable(other).into()),
+            },
+        }
+    }
+}

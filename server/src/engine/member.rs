@@ -1,0 +1,83 @@
+//! What the engine does for a member of a group, whose log is written by consensus.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use plaudit_protocol::Refusal;
+use plaudit_wal::{Entry, EntryType, LogId};
+use tokio::sync::{mpsc, oneshot};
+
+use super::applier::Applier;
+use super::{Engine, Job};
+use crate::state::{Members, State};
+use crate::store::Store;
+use crate::stored::Malformed;
+
+pub type Reader = oneshot::Sender<Result<(), Refusal>>;
+/// Each is to be told once the state has every write that was acknowledged before it came.
+pub type Readers = mpsc::UnboundedReceiver<Reader>;
+
+impl Engine {
+    #[inline(always)]
+    pub fn is_member(&self) -> bool {
+        self.readers.is_some()
+    }
+
+    /// Only the leader logs what the engine does unasked.
+    pub fn set_leading(&self, leads: bool) {
+        if self.shared.leads.swap(leads, Relaxed) != leads {
+            self.shared.new_work.notify_one();
+        }
+    }
+
+    /// Completes once the state has every write that was acknowledged before the call.
+    pub async fn catch_up(&self) -> Result<(), Refusal> {
+        let Some(readers) = &self.readers else { return Ok(()) };
+        let (reader, verdict) = oneshot::channel();
+        _ = readers.send(reader);
+        verdict.await.unwrap_or_else(|_| Err(Refusal::no_majority()))
+    }
+
+    /// `jobs` are those that the entry was made of, if this node proposed it.
+    pub async fn apply_committed(&self, entry: Entry<'_>, jobs: Vec<Job>) -> Result<(), Malformed> {
+        let shared = &self.shared;
+        if entry.entry_type != EntryType::Data {
+            let (_between_entries, machine) =
+                (shared.turn.lock().await, &mut *shared.machine.write());
+            machine.state.members.follow(entry, shared.identity);
+            machine.applied = entry.id;
+            return Ok(());
+        }
+        // A committed entry cannot be refused, but it can wait for a slow disk.
+        _ = self.archive.admit_writes().await;
+        let mut applier = Applier::begin(self, entry.payload, jobs).await?;
+        if applier.stamp.epoch != shared.epoch {
+            *shared.started.lock() = (applier.stamp.uptime, Instant::now());
+        }
+        while applier.slice(entry.id).await {}
+        Ok(())
+    }
+
+    /// The last entry of the newest snapshot, and the members at that point.
+    pub fn newest_snapshot(&self) -> Option<(LogId, Members)> {
+        self.shared.newest_snapshot.lock().clone()
+    }
+
+    /// Takes the snapshot and the history in `source` in place of its own.
+    pub async fn install(&self, source: Store, index: u64) -> anyhow::Result<()> {
+        let shared = &self.shared;
+        let _alone =
+            (shared.scanning.lock().await, shared.turn.lock().await, self.pin_history().await);
+        // The old state goes first, so that the two never take memory together.
+        let parallelism = self.inspect(|state, _| state.parallelism());
+        let old = std::mem::replace(&mut shared.machine.write().state, State::hollow());
+        tokio::task::spawn_blocking(move || drop(old)).await?;
+        let base = self.archive.install(source, index, parallelism).await?;
+        *shared.started.lock() = (base.state.stamp.uptime, Instant::now());
+        shared.note_snapshot(base.last, base.state.members.clone());
+        shared.stats.log_bytes_since_snapshot.set(0);
+        *shared.machine.write() = super::Machine { state: base.state, applied: base.last };
+        shared.applied.notify_waiters();
+        Ok(())
+    }
+}
