@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -17,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from servers import PEERS, ROOT, Server, finish_bench
+from servers import PEERS, Server, build, finish_bench, show
 
 Figures = Iterator[tuple[str, float]]
 
@@ -147,12 +146,6 @@ def shapes(likes: int, tenfold: bool) -> Figures:
         yield "tenfold_time", rate / more_rate
 
 
-def show(value: float, unit: str) -> str:
-    if unit == "/s":
-        return f"{value / 1e6:.2f}M/s" if value >= 1e6 else f"{value / 1e3:.0f}k/s"
-    return f"{value:.{ {'us': 0, 'B': 1}.get(unit, 2) }f}{'' if unit == 'x' else ' '}{unit}"
-
-
 def report(row: Row, medians: dict[str, float]) -> bool:
     """Prints the row, and says whether it is within budget."""
     ours, binary = medians.pop("plaudit"), medians.pop("binary", None)
@@ -182,8 +175,7 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--skip", nargs="+", choices=["lists", "shapes", "tenfold"], default=[])
     options = parser.parse_args()
-    build = "cargo build --release --quiet -p plaudit -p plaudit-benches --bins --examples"
-    subprocess.run(build.split(), cwd=ROOT, check=True)
+    build()
 
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     likes, listed = options.likes, [] if "lists" in options.skip else options.peers

@@ -1,4 +1,4 @@
-"""Starts, loads and stops the servers that compare.py measures."""
+"""Starts, loads and stops the servers that the scripts beside this measure."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Self
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(os.environ.get("PLAUDIT_TOOLS", ROOT / ".tools"))
-PLAUDIT = ROOT / "target/release/plaudit"
+PLAUDIT = Path(os.environ.get("PLAUDIT_PROGRAM", ROOT / "target/release/plaudit"))
 PEERS = {"redis": "redis-server=8", "valkey": "valkey-server=9"}
 SERVER_CORE, LOAD_CORE = (str(core) for core in sorted(os.sched_getaffinity(0))[:2])
 
@@ -32,24 +32,48 @@ def install(peer: str) -> Path:
     return program
 
 
+def build() -> None:
+    """PLAUDIT_PROGRAM names a build to measure instead."""
+    command = "cargo build --release --quiet -p plaudit -p plaudit-benches --bins --examples"
+    if "PLAUDIT_PROGRAM" not in os.environ:
+        subprocess.run(command.split(), cwd=ROOT, check=True)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
+
+
+def show(value: float, unit: str) -> str:
+    if unit == "/s":
+        return f"{value / 1e6:.2f}M/s" if value >= 1e6 else f"{value / 1e3:.0f}k/s"
+    digits = {"us": 0, "ms": 1, "B": 1, "MB": 0}.get(unit, 2)
+    return f"{value:.{digits}f}{'' if unit == 'x' else ' '}{unit}"
+
+
 class Server:
     """Plaudit or a peer, pinned to one core, with a data directory of its own."""
 
-    def __init__(self, name: str, layout: str = "plaudit", *flags: str) -> None:
+    def __init__(
+        self, name: str, layout: str = "plaudit", *flags: str, port: int = 0, waits: bool = True
+    ) -> None:
         self.layout = layout
         self.dir = Path(tempfile.mkdtemp(prefix="bench-", dir=ROOT / "target"))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         if name == "plaudit":
-            program = [str(PLAUDIT), "serve", "--http", "off", "--listen", self.address]
+            program = [str(PLAUDIT), "serve", "--listen", self.address]
+            program += [] if "--http" in flags else ["--http", "off"]
         else:
             program = [str(install(name)), "--bind", "127.0.0.1", "--port", str(self.port)]
             program += ["--appendonly", "yes", "--appendfsync", "always"]
             # No rewrites: they would slow the peer, and hide how much it logs.
             program += ["--save", "", "--auto-aof-rewrite-percentage", "0"]
         self.command = ["taskset", "-c", SERVER_CORE, *program, "--dir", str(self.dir), *flags]
-        self.start()
+        self.spawn()
+        if waits:
+            self.await_answer()
 
     def __enter__(self) -> Self:
         return self
@@ -59,15 +83,15 @@ class Server:
         shutil.rmtree(self.dir)
         os.sync()
 
-    def start(self) -> float:
-        """Returns the seconds until the server answers."""
-        started = time.perf_counter()
+    def spawn(self) -> None:
         quiet = subprocess.DEVNULL
         self.process = subprocess.Popen(self.command, stdout=quiet, stderr=quiet)
+
+    def await_answer(self) -> None:
         while self.process.poll() is None:
             try:
                 if self.ask("PING").startswith("+PONG"):
-                    return time.perf_counter() - started
+                    return
             except ConnectionError:
                 pass
             time.sleep(0.005)
@@ -78,9 +102,13 @@ class Server:
         self.process.wait()
 
     def restart(self) -> float:
+        """Returns the seconds until the server answers again."""
         self.kill()
         os.sync()
-        return self.start()
+        started = time.perf_counter()
+        self.spawn()
+        self.await_answer()
+        return time.perf_counter() - started
 
     def ask(self, line: str) -> str:
         with socket.create_connection(("127.0.0.1", self.port)) as connection:
@@ -96,9 +124,12 @@ class Server:
         while "aof_rewrite_in_progress:1" in self.ask("INFO persistence"):
             time.sleep(0.1)
 
+    def tool(self, arguments: str) -> list[str]:
+        """A subcommand that talks to this server, on the other core."""
+        return ["taskset", "-c", LOAD_CORE, str(PLAUDIT), *arguments.split(), "--addr", self.address]
+
     def begin_bench(self, arguments: str) -> subprocess.Popen[bytes]:
-        bench = [str(PLAUDIT), "bench", "--json", "--addr", self.address, "--layout", self.layout]
-        command = ["taskset", "-c", LOAD_CORE, *bench, *arguments.split()]
+        command = self.tool(f"bench --json --layout {self.layout} {arguments}")
         return subprocess.Popen(command, stdout=subprocess.PIPE)
 
     def bench(self, arguments: str) -> dict[str, float]:
@@ -119,8 +150,10 @@ class Server:
         return int(words[words.index(field) + 1]) * 1024
 
     def log_bytes(self) -> int:
-        log = self.dir / ("wal" if self.layout == "plaudit" else "appendonlydir")
-        return sum(file.stat().st_size for file in log.iterdir())
+        return self.bytes_in("wal" if self.layout == "plaudit" else "appendonlydir")
+
+    def bytes_in(self, subdirectory: str) -> int:
+        return sum(file.stat().st_size for file in (self.dir / subdirectory).iterdir())
 
     def likes(self) -> int:
         """How many likes Plaudit holds: fewer than were sent, since some repeat."""

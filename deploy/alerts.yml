@@ -38,3 +38,8 @@ groups:
         expr: increase(plaudit_history_failures_total[30m]) > 0
         labels: { severity: ticket }
         annotations: { summary: "Old events cannot be archived or removed. The log says why." }
+      - alert: PlauditMemberBehind
+        expr: plaudit_replication_lag > 1000
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: "A node of the group is down or slow. See plaudit cluster status." }

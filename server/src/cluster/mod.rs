@@ -296,7 +296,9 @@ impl Group {
 
     /// Stops the server if consensus or its bookkeeping fails.
     async fn watch(self: Arc<Self>) {
-        if let Err(error) = tokio::try_join!(self.follow_role(), self.keep_books()) {
+        if let Err(error) = tokio::try_join!(self.follow_role(), self.keep_books())
+            && !self.stop.is_cancelled()
+        {
             self.engine().fail(error);
         }
     }

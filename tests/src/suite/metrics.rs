@@ -7,7 +7,7 @@ use crate::harness::http::get;
 use crate::harness::{Server, Shape, eventually};
 
 #[test]
-fn metrics_count_what_happened_and_all_are_documented() {
+fn metrics_count_what_happened() {
     let server = Server::start("--http 127.0.0.1:0");
     server.connect().pipeline(&["LIKE post 1 ann", "LIKE post 1 bo", "NONSENSE", "SNAPSHOT"]);
     server.ask("FEED post ann 1");
@@ -29,6 +29,16 @@ fn metrics_count_what_happened_and_all_are_documented() {
     assert_eq!([field("cmdstat_like:"), field("errorstat_ERR:")], ["calls=2", "count=1"]);
     let syncs = field("fsync_duration_seconds:0.000025=");
     assert!(syncs.matches("=1,").count() == 1 && syncs.ends_with(",13.1072=0,inf=0"), "{syncs}");
+    assert!(get(&server.http_address(), "/readyz").starts_with("HTTP/1.1 200"));
+    assert!(get(&server.http_address(), "/other").starts_with("HTTP/1.1 404"));
+}
+
+#[test]
+fn all_metrics_are_documented_and_the_alerts_name_real_ones() {
+    // A group of one, since members have metrics of their own.
+    let server = Server::start("--http 127.0.0.1:0 --node-id 1 --peers 1=127.0.0.1:0");
+    server.connect().pipeline(&["LIKE post 1 ann", "NONSENSE"]);
+    let metrics = get(&server.http_address(), "/metrics");
     let docs = std::fs::read_to_string(page("docs/monitoring.md")).unwrap();
     for name in
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE plaudit_")?.split(' ').next())
@@ -40,8 +50,6 @@ fn metrics_count_what_happened_and_all_are_documented() {
     words
         .filter(|word| word.starts_with("plaudit_"))
         .for_each(|name| assert!(metrics.contains(name), "{name}"));
-    assert!(get(&server.http_address(), "/readyz").starts_with("HTTP/1.1 200"));
-    assert!(get(&server.http_address(), "/other").starts_with("HTTP/1.1 404"));
 }
 
 #[test]
@@ -73,7 +81,7 @@ fn logs_can_be_json() {
     let server = Server::start("--log-format json");
     let lines: Vec<serde_json::Value> =
         server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!((&lines[0]["message"], &lines[0]["entries"]), (&"data loaded".into(), &0.into()));
+    assert_eq!((&lines[1]["message"], &lines[1]["entries"]), (&"data loaded".into(), &0.into()));
 }
 
 #[test]

@@ -34,8 +34,9 @@ impl Driver for Connection {
     ) -> anyhow::Result<Duration> {
         let Self { client, kind, calls } = self;
         calls.extend((0..requests).map(|_| match workload.next() {
-            Action::Vote { target, user, liked, at } => {
-                let options = VoteOptions { at, ..VoteOptions::default() };
+            Action::Vote { target, user, liked, at, source } => {
+                let (device, ip) = source.map(|(device, ip)| (device, ip.into())).unzip();
+                let options = VoteOptions { at, device, ip, ..VoteOptions::default() };
                 Pending::Vote(client.vote(kind, target, user, liked, options))
             }
             Action::Bump(target) => Pending::Bump(client.bump(kind, target, 1)),

@@ -83,10 +83,19 @@ impl Commands {
         const VIEWERS: u8 = b'v';
         const LIKED: u8 = b'u';
         match (layout, action) {
-            (Layout::Plaudit, &Action::Vote { target, user, liked, at }) => {
+            (Layout::Plaudit, &Action::Vote { target, user, liked, at, source }) => {
                 let command = if liked { "LIKE" } else { "UNLIKE" };
-                self.start(&[command, name], if at.is_some() { 4 } else { 2 }).id(target).id(user);
+                let words = 2 + 2 * usize::from(at.is_some()) + 4 * usize::from(source.is_some());
+                self.start(&[command, name], words).id(target).id(user);
                 at.map(|at| self.id(Id::Text(b"AT")).id(Id::Number(at)));
+                if let Some((device, ip)) = source {
+                    self.ids(&[
+                        Id::Text(b"DEVICE"),
+                        device,
+                        Id::Text(b"IP"),
+                        Id::Text(ip.to_string().as_bytes()),
+                    ]);
+                }
             }
             (Layout::Plaudit, Action::Feed { user, targets }) => {
                 self.start(&["FEED", name], 1 + FEED_ITEMS).id(*user).ids(targets);
@@ -119,7 +128,7 @@ impl Commands {
                     .key(COUNT, target)
                     .id(user);
             }
-            (Layout::Lists, &Action::Vote { target, user, liked: true, at }) => {
+            (Layout::Lists, &Action::Vote { target, user, liked: true, at, .. }) => {
                 self.start(&["EVALSHA", name, "3"], 6).key(LIKERS, target).key(COUNT, target);
                 self.key(LIKED, user).ids(&[
                     user,

@@ -40,6 +40,9 @@ pub struct Arguments {
     /// The commands to send; all but `plaudit` are for Redis
     #[arg(long, value_enum, default_value_t = Layout::Plaudit)]
     layout: Layout,
+    /// For Redis: end each batch with WAITAOF, until it and so many replicas have synced
+    #[arg(long, value_name = "REPLICAS")]
+    wait_aof: Option<u8>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,

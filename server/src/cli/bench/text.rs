@@ -16,6 +16,7 @@ pub struct Connection {
     stream: Box<dyn Transport>,
     layout: Layout,
     name: String,
+    wait_aof: Option<u8>,
     commands: Commands,
     input: Vec<u8>,
 }
@@ -27,7 +28,14 @@ impl Driver for Connection {
             options.dial(address).await.with_context(|| format!("cannot connect to {address}"))?;
         let (layout, mut name) = (arguments.layout, arguments.shape.kind.clone());
         let (commands, input) = (Commands::default(), Vec::with_capacity(64 << 10));
-        let mut this = Self { stream, layout, name: String::new(), commands, input };
+        let mut this = Self {
+            stream,
+            layout,
+            name: String::new(),
+            wait_aof: arguments.wait_aof,
+            commands,
+            input,
+        };
         match &options.password {
             Some(password) => this
                 .commands
@@ -49,6 +57,9 @@ impl Driver for Connection {
     ) -> anyhow::Result<Duration> {
         for _ in 0..requests {
             self.commands.push(self.layout, &self.name, &workload.next())?;
+        }
+        if let Some(replicas) = self.wait_aof {
+            self.commands.start(&["WAITAOF", "1", &replicas.to_string(), "0"], 0);
         }
         let started = Instant::now();
         self.exchange(|_| ()).await?;

@@ -1,5 +1,6 @@
 //! The requests to make. The same seed and shape give the same ones to any server.
 
+use std::net::Ipv4Addr;
 use std::num::NonZeroU64;
 
 use fastrand::Rng;
@@ -37,6 +38,9 @@ pub struct Shape {
     /// Share of the requests of `like` that are feeds instead
     #[arg(long, default_value_t = 0.0)]
     reads: f64,
+    /// Send each user's DEVICE and IP with a like, for the abuse rules
+    #[arg(long)]
+    sources: bool,
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -84,10 +88,22 @@ enum Times {
 #[derive(Clone, Copy, Debug)]
 #[allow(clippy::large_enum_variant, reason = "an allocation per feed would slow the generator")]
 pub enum Action<'a> {
-    Vote { target: Id<'a>, user: Id<'a>, liked: bool, at: Option<u64> },
-    Feed { user: Id<'a>, targets: [Id<'a>; FEED_ITEMS] },
+    Vote {
+        target: Id<'a>,
+        user: Id<'a>,
+        liked: bool,
+        at: Option<u64>,
+        source: Option<(Id<'a>, Ipv4Addr)>,
+    },
+    Feed {
+        user: Id<'a>,
+        targets: [Id<'a>; FEED_ITEMS],
+    },
     Bump(Id<'a>),
-    View { target: Id<'a>, user: Id<'a> },
+    View {
+        target: Id<'a>,
+        user: Id<'a>,
+    },
     UserLikes(Id<'a>),
     Likers(Id<'a>),
 }
@@ -127,8 +143,9 @@ pub struct Workload {
     spellings: [Vec<u8>; FEED_ITEMS + 1],
 }
 
-/// Keeps the ids of users apart from those of targets.
+/// These keep the ids of users and of devices apart from those of targets.
 const USER: u64 = 1 << 62;
+const DEVICE: u64 = 1 << 63;
 
 impl Workload {
     pub fn new(shape: &Shape, connection: usize, connections: usize, requests: usize) -> Self {
@@ -193,7 +210,9 @@ impl Workload {
             Times::Reversed => Some(self.started - progress()),
             Times::Shuffled => Some(self.started - random.u64(..YEAR)),
         };
-        Action::Vote { target: id(pair.0), user: id(USER | pair.1), liked, at }
+        let source =
+            shape.sources.then(|| (id(DEVICE | pair.1), Ipv4Addr::from(10 << 24 | pair.1 as u32)));
+        Action::Vote { target: id(pair.0), user: id(USER | pair.1), liked, at, source }
     }
 }
 

@@ -59,9 +59,15 @@ fn tokens_cursors_standings_and_flags_mean_the_same_after_a_failover() {
     group.start_all();
     let (old, mut connection) = (group.leader(), group[group.follower()].connect());
     connection.each(0..30, |user| format!("LIKE post 1 u{user} DEVICE farm"));
-    eventually("a flag is raised", || group[old].ask("FLAGS").at(0).int() == 1);
+    eventually("a flag names all users", || {
+        group[old].ask("FLAGS").at(2).items().iter().any(|flag| flag.at(6).items().len() == 30)
+    });
     assert_eq!(group[old].ask("BUMP stock 1 ID once").int(), 1);
-    group[old].connect().pipeline(&["SETSTANDING u1 banned", "SETSTANDING u2 held FOR 4"]);
+    group[old].connect().pipeline(&[
+        "SETSTANDING u1 banned",
+        "SETSTANDING new held FOR 4",
+        "LIKE post 1 new",
+    ]);
     let page = group[old].ask("LIKERS post 1 LIMIT 3");
     let events = group[old].ask("EVENTS LIMIT 5");
     let reads = [
@@ -79,7 +85,7 @@ fn tokens_cursors_standings_and_flags_mean_the_same_after_a_failover() {
         assert_eq!(group[node].ask("BUMP stock 1 ID once").int(), 1);
         assert_eq!(ask(&group, node), before);
         eventually("the new leader ends the term", || {
-            group[node].ask("COUNTS post 1") == integers([29])
+            group[node].ask("COUNTS post 1") == integers([30])
         });
     }
     group.restart(old);
