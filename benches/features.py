@@ -131,7 +131,8 @@ def moderation() -> Figures:
 
 
 def console(address: str, line: str) -> float:
-    body, headers = json.dumps([line.split()]).encode(), {"Content-Type": "application/json"}
+    body = json.dumps({"commands": [line.split()]}).encode()
+    headers = {"Content-Type": "application/json", "X-Plaudit-Console": "1"}
     request = urllib.request.Request(f"http://{address}/api", body, headers)
     return seconds(lambda: urllib.request.urlopen(request).read())
 
