@@ -7,6 +7,7 @@ use ahash::RandomState;
 use plaudit_protocol::Id;
 use roaring::RoaringBitmap;
 
+use super::column::lengthen;
 use super::hints::prefetch;
 use super::index::Keys;
 use super::{Column, Index};
@@ -19,7 +20,7 @@ const LARGE_NUMBER: u8 = 0xFF;
 
 /// The word of a number that has no id.
 const NO_WORD: u64 = u64::MAX;
-const TEXT_CHUNK: usize = 1 << 20;
+const UUID_BYTES: usize = 36;
 
 /// Gives each id the lowest free number. Numbers thus depend on the log alone, not on hashes or
 /// shards, and can break ties in lists.
@@ -37,8 +38,8 @@ struct Store {
     /// Callers choose the ids, so the hash is keyed.
     hasher: RandomState,
     words: Column<u64>,
-    /// Each text is a length byte and that many bytes, within one chunk.
-    texts: Vec<Vec<u8>>,
+    /// Each text is a length byte and that many bytes.
+    texts: Vec<u8>,
     /// The words of texts that were wiped, by length.
     holes: BTreeMap<u8, Vec<u64>>,
 }
@@ -114,7 +115,10 @@ impl Names {
     #[inline(always)]
     pub fn prefetch_text(&self, number: u32) {
         if let word @ TEXT.. = self.store.words.get(number) {
-            prefetch(&self.store.text_onward(word)[0]);
+            // A UUID or a URI often ends in the next cache line.
+            let start = self.store.text_onward(word).as_ptr();
+            prefetch(start);
+            prefetch(start.wrapping_add(UUID_BYTES));
         }
     }
 
@@ -278,15 +282,11 @@ impl Store {
 
     #[inline(always)]
     fn text_onward(&self, word: u64) -> &[u8] {
-        let place = (word - TEXT) as usize;
-        self.texts
-            .get(place / TEXT_CHUNK)
-            .map_or(&[1, LARGE_NUMBER], |chunk| &chunk[place % TEXT_CHUNK..])
+        self.texts.get((word - TEXT) as usize..).unwrap_or(&[1, LARGE_NUMBER])
     }
 
     fn text_mut(&mut self, word: u64) -> &mut [u8] {
-        let place = (word - TEXT) as usize;
-        let onward = &mut self.texts[place / TEXT_CHUNK][place % TEXT_CHUNK..];
+        let onward = &mut self.texts[(word - TEXT) as usize..];
         let length = onward[0];
         &mut onward[1..][..length.into()]
     }
@@ -296,16 +296,10 @@ impl Store {
             self.text_mut(word).copy_from_slice(text);
             return word;
         }
-        match self.texts.last() {
-            None => self.texts.push(Vec::new()),
-            Some(last) if last.len() + text.len() < TEXT_CHUNK => {}
-            Some(_) => self.texts.push(Vec::with_capacity(TEXT_CHUNK)),
-        }
-        let last = self.texts.len() - 1;
-        let chunk = &mut self.texts[last];
-        let place = last * TEXT_CHUNK + chunk.len();
-        chunk.push(text.len() as u8);
-        chunk.extend_from_slice(text);
+        let place = self.texts.len();
+        lengthen(&mut self.texts, place + 1 + text.len());
+        self.texts[place] = text.len() as u8;
+        self.texts[place + 1..].copy_from_slice(text);
         TEXT + place as u64
     }
 }
