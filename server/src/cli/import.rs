@@ -34,7 +34,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let sources = sources.into_iter().map(|source| Source::new(source, &reading));
     let sources = sources.collect::<Result<Vec<_>>>()?;
     let runtime = super::runtime(1)?;
-    let client = (!dry_run).then(|| runtime.block_on(remote.connect())).transpose()?;
+    let client = (!dry_run).then(|| runtime.block_on(remote.connect_to_group())).transpose()?;
     let mut loader = Loader::new(client, only_missing, max_bad_rows);
     let outcome =
         sources.iter().try_for_each(|it| runtime.block_on(it.import(&reading, &mut loader)));

@@ -74,6 +74,14 @@ impl Prompt {
                 _ => _ = editor.add_history_entry(&line)?,
             }
             history.iter().for_each(|path| _ = editor.append_history(path));
+            if interactive && !self.in_transaction {
+                // The server may have gone while the prompt waited.
+                self.client.take_if(|client| {
+                    self.runtime
+                        .block_on(client.ping())
+                        .is_err_and(|error| !matches!(error, plaudit_client::Error::Refused(_)))
+                });
+            }
             if let Err(error) = words.map_err(Into::into).and_then(|words| self.execute(&words)) {
                 eprintln!("(error) {error:#}");
                 failures += 1;

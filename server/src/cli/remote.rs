@@ -42,8 +42,17 @@ impl Remote {
 
     /// One connection, for work that depends on it staying the same one.
     pub async fn connect(&self) -> anyhow::Result<Client> {
+        self.connect_patiently(false).await
+    }
+
+    /// Carries on through a failover, if there are other nodes to turn to.
+    pub async fn connect_to_group(&self) -> anyhow::Result<Client> {
+        self.connect_patiently(self.addr.contains(',')).await
+    }
+
+    async fn connect_patiently(&self, reconnect: bool) -> anyhow::Result<Client> {
         let mut options = self.options()?;
-        (options.reconnect, options.timeout) = (false, std::time::Duration::from_secs(60));
+        (options.reconnect, options.timeout) = (reconnect, std::time::Duration::from_secs(60));
         self.connect_with(options).await
     }
 

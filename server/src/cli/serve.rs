@@ -59,7 +59,12 @@ async fn serve(settings: Settings, config: Option<PathBuf>, store: Store) -> any
     tokio::spawn(reload(signal(SignalKind::hangup())?, config, rules.clone()));
     // With this handled, a limit on file size is a full disk instead of the end of the process.
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-    let (listener, http) = (listen(settings.listen)?, settings.http.map(listen).transpose()?);
+    let listener = listen(settings.listen)?;
+    let http = settings
+        .http
+        .map(listen)
+        .transpose()
+        .context("the console needs another --http, or `off`")?;
     crate::server::run(settings, rules, store, listener, http, stop).await
 }
 

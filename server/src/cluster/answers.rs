@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use openraft::Snapshot;
+use openraft::raft::AppendEntriesRequest;
 use plaudit_client::Transport;
 use plaudit_wal::disk::Access;
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::network::ENDLESS;
-use super::types::{NodeId, Payload, SnapshotMeta, Vote, stored_id};
+use super::network::{ENDLESS, PATIENCE};
+use super::types::{NodeId, Payload, SnapshotMeta, Types, Vote, raft_id, stored_id};
 use super::wire::{Answer, Call, HANDSHAKE_TIME, Question, Wire};
 use super::{Group, Node};
 use crate::store::Store;
@@ -62,9 +63,7 @@ impl Group {
     ) -> anyhow::Result<Answer> {
         let raft = &self.raft;
         Ok(match question {
-            Question::Append(request) => {
-                Answer::Append(raft.append_entries(request).await?.map_err(Into::into))
-            }
+            Question::Append(request) => self.append(request).await?,
             Question::Vote(request) => Answer::Vote(raft.vote(request).await?),
             Question::PreVote(request) => Answer::Vote(raft.pre_vote(request).await?),
             Question::Transfer(request) => {
@@ -77,15 +76,26 @@ impl Group {
             Question::Install(vote, meta) => {
                 self.install(arrival, vote, meta).await.inspect_err(cannot_receive)?
             }
-            _ if self.address_of(from).is_none() => {
-                Answer::Refused("the node is not a member".into())
-            }
+            _ if self.address_of(from).is_none() => Answer::Stranger,
             Question::Propose(proposal) => self.accept(proposal).await?,
             Question::ReadIndex => self.read_index().await,
             Question::Order(order) => {
                 self.obey(order).await.unwrap_or_else(|error| Answer::Refused(format!("{error:#}")))
             }
         })
+    }
+
+    /// Openraft holds in memory all that is committed and not applied. So a node that is catching
+    /// up asks for more only when it has applied the message before.
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> anyhow::Result<Answer> {
+        let is_late =
+            request.entries.last().is_some_and(|last| Some(last.log_id) <= request.leader_commit);
+        let (before, mut applied) = (request.prev_log_id, self.machine.applied.subscribe());
+        let result = self.raft.append_entries(request).await?;
+        if is_late && result.is_ok() {
+            _ = timeout(PATIENCE / 2, applied.wait_for(|last| raft_id(*last) >= before)).await;
+        }
+        Ok(Answer::Append(result.map_err(Into::into)))
     }
 
     async fn receive(

@@ -66,6 +66,10 @@ impl Node {
     /// The members, if this node is to found the group now.
     async fn survey(&self) -> anyhow::Result<Membership> {
         let own = self.card.borrow().clone();
+        ensure!(
+            own.has_data || own.peers.len() > 1,
+            "--peers lists no other node; list them, or run `plaudit cluster add`"
+        );
         let mut cards: Vec<Card> = Vec::new();
         for (&number, address) in &own.peers {
             let card = match number == number_of(own.node) {

@@ -127,7 +127,12 @@ impl Node {
         };
         let mut dialing = plaudit_client::Options::default();
         dialing.tls = options.tls.clone();
-        let dialer = Arc::new(Dialer { node, secret: options.secret.key(), options: dialing });
+        let dialer = Arc::new(Dialer {
+            node,
+            secret: options.secret.key(),
+            options: dialing,
+            troubles: Mutex::default(),
+        });
         Ok(Self { dialer, card: watch::Sender::new(card), group: OnceLock::new() })
     }
 
@@ -153,7 +158,11 @@ impl Node {
                     ..Entry::data(member.committed + 1, payload)
                 }])?;
                 log.sync()?;
-                store.save_member(&Member { cluster: Some(log.identity().cluster), ..member })?;
+                store.save_member(&Member {
+                    cluster: Some(log.identity().cluster),
+                    is_founder: true,
+                    ..member
+                })?;
                 tracing::info!(entries = member.committed, "founding a group");
                 return Ok(recovered);
             }

@@ -1,5 +1,6 @@
 //! The calling side of the connections between nodes.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use ring::hmac;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -37,9 +39,34 @@ pub struct Dialer {
     pub node: NodeId,
     pub secret: hmac::Key,
     pub options: plaudit_client::Options,
+    /// Why each node could not be reached when that was last tried.
+    pub troubles: Mutex<BTreeMap<NodeId, String>>,
 }
 
 impl Dialer {
+    /// Connects to a member. Attempts are many, so only a change of outcome is logged.
+    async fn call(&self, address: &str, call: Call) -> io::Result<Wire> {
+        let outcome = self.dial(address, Some(call)).await.and_then(|(wire, card)| {
+            let is_callee = card.node == call.to && card.cluster == Some(call.cluster);
+            is_callee
+                .then_some(wire)
+                .ok_or_else(|| io::Error::other("it is of another group, or has lost its data"))
+        });
+        let (node, troubles) = (number_of(call.to), &mut *self.troubles.lock());
+        match &outcome {
+            Ok(_) if troubles.remove(&call.to).is_some() => {
+                tracing::info!(node, "a node answers again")
+            }
+            Err(cause)
+                if troubles.insert(call.to, cause.to_string()) != Some(cause.to_string()) =>
+            {
+                tracing::warn!(node, "cannot reach {address}: {cause}");
+            }
+            _ => {}
+        }
+        outcome
+    }
+
     /// Without a call, it only asks who is there.
     pub async fn dial(&self, address: &str, call: Option<Call>) -> io::Result<(Wire, Card)> {
         let handshake = async {
@@ -89,11 +116,7 @@ impl Peer {
         if self.wire.is_none() {
             let call =
                 Call { cluster: engine.identity().cluster, from: dialer.node, to: self.node };
-            let (wire, card) = dialer.dial(&self.address, Some(call)).await?;
-            if card.node != call.to || card.cluster != Some(call.cluster) {
-                return Err(io::Error::other("another node is there"));
-            }
-            self.wire = Some(wire);
+            self.wire = Some(dialer.call(&self.address, call).await?);
         }
         Ok(())
     }

@@ -51,7 +51,7 @@ impl Group {
     /// Completes once this node has applied every write that was acknowledged before the moment
     /// that it gives, which is after the call.
     async fn catch_up(&self) -> Instant {
-        let mut applied = self.machine.applied.subscribe();
+        let (mut applied, mut is_told) = (self.machine.applied.subscribe(), false);
         loop {
             let (leader, asked) = (leader_of(*applied.borrow_and_update()), Instant::now());
             let ask = async {
@@ -61,9 +61,17 @@ impl Group {
                 answer = ask => answer,
                 _ = applied.wait_for(|last| leader_of(*last) != leader) => continue,
             };
-            if let Ok(Answer::ReadIndex(committed)) = answer {
-                _ = applied.wait_for(|last| raft_id(*last) >= Some(committed)).await;
-                return asked;
+            match answer {
+                Ok(Answer::ReadIndex(committed)) => {
+                    _ = applied.wait_for(|last| raft_id(*last) >= Some(committed)).await;
+                    return asked;
+                }
+                Ok(Answer::Stranger) if !std::mem::replace(&mut is_told, true) => {
+                    tracing::error!(
+                        "this node has been removed from its group, and can be stopped"
+                    );
+                }
+                _ => {}
             }
             sleep(RETRY).await;
         }

@@ -58,6 +58,11 @@ impl MemberStatus {
     }
 }
 
+fn has_majority(members: &[MemberStatus]) -> bool {
+    let voters = members.iter().filter(|member| member.is_voter);
+    2 * voters.clone().filter(|voter| voter.is_up()).count() > voters.count()
+}
+
 impl Group {
     /// As this node sees it.
     pub fn status(&self) -> Status {
@@ -102,6 +107,7 @@ impl Group {
             match answer.context("the leader did not answer; the status shows how far it came")? {
                 Answer::Status(status) => Ok(status),
                 Answer::Refused(cause) => bail!(cause),
+                Answer::Stranger => bail!("this node has been removed from its group"),
                 other => bail!("the leader answered {other:?}"),
             }
         };
@@ -169,11 +175,7 @@ impl Group {
         let (gone, staying): (Vec<_>, Vec<_>) =
             self.status().members.into_iter().partition(|member| member.number() == number);
         ensure!(!gone.is_empty(), "there is no node {number}");
-        let voters = staying.iter().filter(|member| member.is_voter);
-        ensure!(
-            2 * voters.clone().filter(|voter| voter.is_up()).count() > voters.count(),
-            "the other nodes that are up would be no majority"
-        );
+        ensure!(has_majority(&staying), "the other nodes that are up would be no majority");
         let ids: BTreeSet<_> = gone.iter().map(|member| member.node).collect();
         if gone.iter().any(|member| member.is_voter) {
             self.change(ChangeMembers::RemoveVoters(ids.clone())).await?;
@@ -220,9 +222,18 @@ impl Group {
 
     /// The leader's part: replaces members that have lost their disks, and lets learners vote.
     pub(super) async fn mend(self: Arc<Self>) {
+        let mut stuck_for = Duration::ZERO;
         loop {
             sleep(INTERVAL).await;
-            if self.leads()
+            // The others answer, so the fault is this node's, and most likely its disk's.
+            let is_stuck =
+                self.leads() && self.is_cut_off() && has_majority(&self.status().members);
+            stuck_for = if is_stuck { stuck_for + INTERVAL } else { Duration::ZERO };
+            if stuck_for > PATIENCE {
+                tracing::warn!("this node applies nothing, and hands over leadership");
+                _ = self.transfer(None).await;
+                stuck_for = Duration::ZERO;
+            } else if self.leads()
                 && !self.is_cut_off()
                 && let Err(error) = self.mend_once().await
             {

@@ -78,6 +78,8 @@ pub enum Answer {
     ReadIndex(LogId),
     Status(Status),
     Done,
+    /// The caller is not a member.
+    Stranger,
     /// Nothing was done, for this reason.
     Refused(String),
 }

@@ -1,7 +1,7 @@
 //! What the engine does for a member of a group, whose log is written by consensus.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use plaudit_protocol::Refusal;
 use plaudit_wal::{Entry, EntryType, LogId};
@@ -36,6 +36,19 @@ impl Engine {
         let (reader, verdict) = oneshot::channel();
         _ = readers.send(reader);
         verdict.await.unwrap_or_else(|_| Err(Refusal::no_majority()))
+    }
+
+    /// Completes if the node loses touch with a majority, which ends any wait for later entries.
+    pub async fn cut_off(&self) -> Refusal {
+        if !self.is_member() {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(refusal) = self.catch_up().await {
+                return refusal;
+            }
+        }
     }
 
     /// `jobs` are those that the entry was made of, if this node proposed it.

@@ -351,7 +351,11 @@ impl Engine {
             Ok(Outcome::Working(job)) => {
                 let ended = self
                     .until(|state| (!state.jobs.is_running(job)).then(|| state.jobs.result(job)));
-                self.shared.stop.run_until_cancelled(ended).await.flatten().map(Ok).ok_or(Stopped)
+                tokio::select! {
+                    result = ended => result.map(Ok).ok_or(Stopped),
+                    () = self.shared.stop.cancelled() => Err(Stopped),
+                    _ = self.cut_off() => Err(Stopped),
+                }
             }
             refused => Ok(Err(refused.map_or_else(|refusal| refusal, answer::refusal))),
         }

@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Service;
 use super::session::{Pause, Session};
+use super::{Seat, Service, too_many_clients};
 use crate::engine::MAX_REPLY_BYTES;
 use crate::quota::Claim;
 
@@ -62,10 +62,10 @@ enum Goal {
 }
 
 /// Gives the stream back if it turns out to be another node's.
-pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     stream: S,
     service: &Service,
-    id: u64,
+    Seat { id, is_surplus }: Seat,
     stop: CancellationToken,
 ) -> io::Result<Option<S>> {
     let session = Session::new(service, id);
@@ -97,6 +97,12 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         reached.await?;
         if goal == Goal::AllSent {
             return this.close().await.map(|()| None);
+        }
+        if is_surplus && !this.input.starts_with(b"PEER ") {
+            service.traffic.connections_refused.add(1);
+            this.session.batch.direct().refuse(&too_many_clients());
+            goal = Goal::AllSent;
+            continue;
         }
         let started = std::time::Instant::now();
         let (length, mut pause) = this.session.consume(&this.input[this.consumed..]);

@@ -177,9 +177,11 @@ impl Errands {
                 found.count == 0 && found.is_at_end && Instant::now() < deadline
             }) {
                 Some(deadline) => {
-                    hurry
-                        .run_until_cancelled(timeout_at(deadline, engine.more_events(found.next)))
-                        .await
+                    let more = timeout_at(deadline, engine.more_events(found.next));
+                    tokio::select! {
+                        more = hurry.run_until_cancelled(more) => more,
+                        refusal = engine.cut_off() => return Err(refusal),
+                    }
                 }
                 None => None,
             };

@@ -17,6 +17,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use plaudit_client::Transport;
+use plaudit_protocol::Refusal;
 use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -35,6 +36,21 @@ use metrics::Traffic;
 const LOADING_PATIENCE: Duration = Duration::from_secs(5);
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// A member takes so many connections past its limit, for so long, in case they are other nodes'.
+const SURPLUS: u64 = 16;
+const SURPLUS_TIME: Duration = Duration::from_secs(1);
+
+/// A connection's place among the others.
+#[derive(Clone, Copy, Debug, Default)]
+struct Seat {
+    id: u64,
+    is_surplus: bool,
+}
+
+fn too_many_clients() -> Refusal {
+    Refusal::err("max number of clients reached")
+}
 
 /// What all connections share.
 pub struct Service {
@@ -95,9 +111,17 @@ impl Service {
             let (service, stop) = (self.clone(), stop.child_token());
             self.traffic.connections_accepted.add(1);
             let id = self.traffic.connections_accepted.get();
+            let is_surplus = self.traffic.connections_open.get() >= self.settings.max_connections;
+            self.traffic.connections_open.add(1);
             async move {
-                service.traffic.connections_open.add(1);
-                if let Err(error) = service.serve_one(stream, id, stop).await {
+                let served = service.serve_one(stream, Seat { id, is_surplus }, stop);
+                let served = match is_surplus {
+                    true => {
+                        timeout(SURPLUS_TIME, served).await.unwrap_or_else(|late| Err(late.into()))
+                    }
+                    false => served.await,
+                };
+                if let Err(error) = served {
                     tracing::debug!(id, %error, "connection lost");
                 }
                 service.traffic.connections_open.subtract(1);
@@ -105,10 +129,10 @@ impl Service {
         };
         let refuse = |mut stream: std::net::TcpStream| {
             self.traffic.connections_refused.add(1);
-            let _ = stream.write_all(b"-ERR max number of clients reached\r\n");
+            let _ = stream.write_all(format!("-{}\r\n", too_many_clients()).as_bytes());
         };
-        listener::accept(listener, self.settings.max_connections, &stop, serve, Some(&refuse))
-            .await;
+        let most = self.settings.max_connections + if self.node.is_some() { SURPLUS } else { 0 };
+        listener::accept(listener, most, &stop, serve, Some(&refuse)).await;
     }
 
     /// Serves a connection from within this process, under the same rules as any other.
@@ -117,24 +141,24 @@ impl Service {
         stream: DuplexStream,
         stop: CancellationToken,
     ) -> io::Result<()> {
-        connection::serve(stream, self, 0, stop).await.map(drop)
+        connection::serve(stream, self, Seat::default(), stop).await.map(drop)
     }
 
     async fn serve_one(
         &self,
         stream: TcpStream,
-        id: u64,
+        seat: Seat,
         stop: CancellationToken,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
         // Otherwise the kernel takes megabytes at once, and a slow reader looks like a stalled one.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10)?;
-        let Some(tls) = &self.tls else { return self.serve_stream(stream, id, stop).await };
+        let Some(tls) = &self.tls else { return self.serve_stream(stream, seat, stop).await };
         // Boxed, so that plain connections do not carry room for TLS.
         Box::pin(async {
             let stream = timeout(HANDSHAKE_TIME, tls.accept(stream)).await??;
-            self.serve_stream(stream, id, stop).await
+            self.serve_stream(stream, seat, stop).await
         })
         .await
     }
@@ -142,11 +166,11 @@ impl Service {
     async fn serve_stream(
         &self,
         stream: impl Transport + 'static,
-        id: u64,
+        seat: Seat,
         stop: CancellationToken,
     ) -> io::Result<()> {
         if let (Some(stream), Some(node)) =
-            (connection::serve(stream, self, id, stop).await?, &self.node)
+            (connection::serve(stream, self, seat, stop).await?, &self.node)
         {
             // Apart from the clients' connections, since it has to outlast them.
             tokio::spawn(node.clone().serve(Box::new(stream)));

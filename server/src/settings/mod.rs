@@ -32,6 +32,8 @@ const MAX_SHARDS: u32 = 256;
 
 /// File descriptors that connections may never take: for the log, snapshots and HTTP.
 const RESERVED_FILES: u64 = 48;
+/// And on a member, for the other nodes.
+const PEER_FILES: u64 = 128;
 
 /// The server needs about this much before it holds any data.
 const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
@@ -242,7 +244,8 @@ impl Options {
         let default_shards = NonZeroU32::new(cores().min(16) as u32).unwrap_or(NonZeroU32::MIN);
         let default_memory = || usable_memory().map(|bytes| bytes / 4 * 3);
         let max_memory = given!(max_memory).map(|size| size.0).or_else(default_memory);
-        let files = open_files_limit();
+        let (files, reserved) =
+            (open_files_limit(), RESERVED_FILES + if group.is_some() { PEER_FILES } else { 0 });
         let settings = Settings {
             dir: given!(dir).unwrap_or(DEFAULT_DIR.into()),
             listen: given!(listen).map_or_else(|| own_address.parse(), Ok)?.0,
@@ -250,7 +253,7 @@ impl Options {
             shards: given!(shards).map_or(default_shards, |count| count.0),
             max_memory: max_memory.context("cannot tell the machine's memory; set --max-memory")?,
             max_connections: u64::from(given!(max_connections).map_or(20_000, NonZeroU32::get))
-                .min(files - RESERVED_FILES.min(files * 3 / 4)),
+                .min(files - reserved.min(files * 3 / 4)),
             engine: EngineOptions {
                 snapshot_interval: given!(snapshot_interval).unwrap_or(Duration::from_hours(1)),
                 snapshot_log_bytes: given!(snapshot_log_size).unwrap_or(ByteSize::mib(256)).0,

@@ -16,6 +16,8 @@ pub struct Member {
     pub node: u64,
     /// That of the files, once the node has joined.
     pub cluster: Option<u128>,
+    /// Whether the directory was a lone server's, or the first to be in the group.
+    pub is_founder: bool,
     /// The term, the node voted for, and whether that is known to have won.
     pub vote: Option<(u64, u64, bool)>,
     /// The term, node and index of the last entry that no longer counts as part of the log.

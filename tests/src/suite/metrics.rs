@@ -36,7 +36,9 @@ fn metrics_count_what_happened() {
 #[test]
 fn all_metrics_are_documented_and_the_alerts_name_real_ones() {
     // A group of one, since members have metrics of their own.
-    let server = Server::start("--http 127.0.0.1:0 --node-id 1 --peers 1=127.0.0.1:0");
+    let mut server = Server::start("");
+    server.ask("LIKE post 1 bo");
+    server.restart("--http 127.0.0.1:0 --node-id 1 --peers 1=127.0.0.1:0");
     server.connect().pipeline(&["LIKE post 1 ann", "NONSENSE"]);
     let metrics = get(&server.http_address(), "/metrics");
     let docs = std::fs::read_to_string(page("docs/monitoring.md")).unwrap();
@@ -87,7 +89,9 @@ fn logs_can_be_json() {
 #[test]
 fn the_example_config_has_every_setting_and_starts_a_server() {
     let example = std::fs::read_to_string(page("deploy/plaudit.toml")).unwrap();
-    let mut server = Server::stopped();
+    // With data, so that it can be a group of one.
+    let mut server = Server::start("");
+    server.ask("LIKE post 1 ann");
     let help = crate::command_line::success(server.tool("serve --help"));
     let docs = std::fs::read_to_string(page("docs/operations.md")).unwrap();
     let flags = help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());

@@ -59,7 +59,10 @@ impl Store {
     /// Each store has a directory of its own under `root`, so a restored one never meets the
     /// events that it discarded.
     pub fn open_archive(&mut self, root: &Path, identity: Identity) -> Result<()> {
-        let dir = root.join(format!("{:032x}", identity.cluster));
+        // Members share an identity, but cut their events into blocks differently.
+        let joiner = self.member()?.filter(|member| member.cluster.is_some() && !member.is_founder);
+        let suffix = joiner.map_or_else(String::new, |member| format!("-{:08x}", member.node));
+        let dir = root.join(format!("{:032x}{suffix}", identity.cluster));
         let archive = self.archive.insert(SegmentDir { dir, ..self.events.clone() });
         [root, &archive.dir].iter().try_for_each(|dir| create_durable_dir(&*archive.disk, dir))?;
         // Left by a move that was interrupted, or overtaken by a repair.

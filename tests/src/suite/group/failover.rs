@@ -147,12 +147,15 @@ fn without_a_majority_requests_fail_and_only_local_reads_go_on() {
     let group = Group::start(3, "--http 127.0.0.1:0");
     let old = group.leader();
     group[old].ask("LIKE post 1 ann");
+    let mut waiting = group[old].connect();
+    waiting.send(&["EVENTS AFTER now BLOCK 0 USER nobody"]).unwrap();
     group.isolate(old);
     assert_eq!(group[group.others(old)[0]].ask("LIKE post 1 bo"), integers([2, 1, 1]));
 
     let started = Instant::now();
     assert!(group[old].ask("COUNTS post 1").to_string().starts_with("(error) TRYAGAIN"));
     assert!(group[old].ask("LIKE post 1 cy").to_string().starts_with("(error) TRYAGAIN"));
+    assert!(waiting.receive().unwrap().to_string().starts_with("(error) TRYAGAIN"));
     assert!(started.elapsed() < Duration::from_secs(20));
     let replies =
         group[old].connect().pipeline(&["READONLY", "COUNTS post 1", "READWRITE", "COUNTS post 1"]);
@@ -210,4 +213,42 @@ fn the_mirror_carries_on_through_a_failover() {
     rig.await_mirror();
     rig.assert_mirrored();
     mirror.stop();
+}
+
+#[test]
+fn a_job_that_loses_its_majority_closes_the_connection_and_ends_later() {
+    let group = Group::start(3, "");
+    let (leader, mut connection) = (group.leader(), group[group.leader()].connect());
+    connection.each(0..60_000, |target| format!("LIKE post {target} ann"));
+    connection.send(&["PURGE USER ann"]).unwrap();
+    while group[leader].info("jobs") == 0 {
+        assert_ne!(group[leader].ask("USERLIKES post ann").at(0).int(), 0, "the job was too short");
+    }
+    group.isolate(leader);
+    assert_eq!(connection.receive(), None);
+    group.network.set([]);
+    eventually("the job ends", || {
+        group[group.leader()].ask("USERLIKES post ann").to_string().starts_with("[0,")
+    });
+}
+
+#[test]
+fn clients_at_the_limit_do_not_keep_nodes_from_each_other() {
+    let mut group = Group::start(3, "--max-connections 4");
+    let (leader, mut crowd) = (group.leader(), Vec::new());
+    for node in group.others(leader) {
+        let full = crowd.len() + 4;
+        eventually("the node is full", || {
+            let mut connection = group[node].connect();
+            let is_in = !matches!(connection.ask("PING"), Value::Error(_));
+            crowd.extend(is_in.then_some(connection));
+            crowd.len() == full
+        });
+        assert_eq!(
+            group[node].ask("PING").to_string(),
+            "(error) ERR max number of clients reached"
+        );
+    }
+    group.kill(leader);
+    assert_eq!(crowd[0].ask("BUMP stock 1").int(), 1);
 }

@@ -75,6 +75,9 @@ fn the_leader_can_be_removed() {
     });
     group.stop(leader);
     group.await_voters(&staying);
+    let follower = group.others(group.leader()).into_iter().find(|&node| node != leader).unwrap();
+    success(group[group.leader()].tool(&format!("cluster remove {follower}")));
+    eventually("it says so", || group[follower].log().contains("has been removed"));
 }
 
 #[test]
@@ -183,4 +186,27 @@ fn peers_use_tls_and_need_the_secret() {
         );
     }
     assert!(!group[1].log().contains("ours"));
+}
+
+#[test]
+fn an_empty_node_that_lists_only_itself_founds_nothing() {
+    let mut group = Group::stopped(1, "");
+    group.restart(1);
+    eventually("it says why", || group[1].log().contains("lists no other node"));
+    assert!(matches!(group[1].ask("LIKE post 1 ann"), Value::Error(_)));
+}
+
+#[test]
+fn nodes_can_share_an_archive() {
+    let mut group = Group::stopped(3, "");
+    let archive = group[1].home().join("archive");
+    group.flags = format!("--history-archive {} --history-archive-after 1s", archive.display());
+    group.start_all();
+    like_many(&group, 1, 0..4_000);
+    eventually("each node has archived", || {
+        let shelves = std::fs::read_dir(&archive).unwrap().map(|shelf| shelf.unwrap().path());
+        shelves.filter(|shelf| shelf.read_dir().unwrap().next().is_some()).count() == 3
+    });
+    group.start_all();
+    assert_one_history(&group, [1, 3], 4_000);
 }
