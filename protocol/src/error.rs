@@ -84,6 +84,12 @@ impl Refusal {
         Self::new(Code::TryAgain, "this node is not in touch with a majority of its group")
     }
 
+    /// For a cursor that does belong to this server's history. Any other `GONE` for a cursor
+    /// means that the reader has seen writes which the server lacks.
+    pub fn expired() -> Self {
+        Self::new(Code::Gone, "the events after the cursor are no longer kept")
+    }
+
     /// The reply to an `EXEC` that this refusal drops.
     pub fn aborting(&self) -> Self {
         Self::new(Code::ExecAbort, format_args!("Transaction discarded because of: {self}"))

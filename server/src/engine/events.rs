@@ -64,10 +64,6 @@ impl Found {
     }
 }
 
-fn gone(cause: &str) -> Refusal {
-    Refusal::new(Code::Gone, cause)
-}
-
 impl Engine {
     pub async fn events(
         &self,
@@ -89,7 +85,8 @@ impl Engine {
                 cursor.number
             }
             Some(After::Cursor(_)) => {
-                return Err(gone(
+                return Err(Refusal::new(
+                    Code::Gone,
                     "the cursor is another server's, or a restore, replay or repair has discarded its event",
                 ));
             }
@@ -143,10 +140,7 @@ impl Engine {
         });
         let block = match in_memory {
             Some(block) => Ok(block),
-            None => self
-                .written_block(Some(number))
-                .await?
-                .ok_or_else(|| gone("the events after the cursor are no longer kept")),
+            None => self.written_block(Some(number)).await?.ok_or_else(Refusal::expired),
         };
         // The files are being replaced, so what they lack is not gone.
         if self.inspect(|state, _| state.is_hollow) { Err(answer::hollow()) } else { block }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use plaudit_client::Client;
 
 use super::changes::Gap;
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Writer};
 use super::ledger::Ledger;
 use super::lock::CopyLock;
 use super::mirror::catch_up;
@@ -28,6 +28,9 @@ pub struct AuditOptions {
     #[arg(long, requires = "against", value_name = "TIME", default_value = "2s")]
     #[arg(value_parser = humantime::parse_duration)]
     settle: Duration,
+    /// For an application's own tables: also list the records that differ only in update_time
+    #[arg(long, requires = "against")]
+    times: bool,
     #[command(flatten)]
     layout: Layout,
 }
@@ -46,7 +49,7 @@ pub async fn audit(
              one over"
         );
         let mut comparison = compare_application(client, database, options).await?;
-        let found = list(&mut comparison, out).await?;
+        let found = list(&mut comparison, options.times, out).await?;
         ensure!(found == 0, "the database differs from the server");
         return Ok(());
     };
@@ -72,8 +75,8 @@ pub async fn audit(
         tracing::info!(lag, "allowing for the events that are not mirrored yet");
         comparison.align(client, ledger.cursor).await?;
     }
-    comparison.find_differences(Some(&tables)).await?;
-    let found = list(&mut comparison, out).await?;
+    comparison.find_differences(&tables, Writer::Mirror).await?;
+    let found = list(&mut comparison, true, out).await?;
 
     let delete = options.delete_unknown;
     let kept = match (options.fix, gap) {
@@ -106,7 +109,7 @@ async fn compare_application(
     tokio::time::sleep(options.settle).await;
     database.begin_snapshot().await?;
     comparison.add_database(database, &tables, false).await?;
-    comparison.find_differences(None).await?;
+    comparison.find_differences(&tables, Writer::Application { settle: options.settle }).await?;
     if !comparison.pages().await?.is_empty() {
         tokio::time::sleep(options.settle).await;
         comparison.excuse_recent_writes(client).await?;
@@ -114,14 +117,21 @@ async fn compare_application(
     Ok(comparison)
 }
 
-/// Gives how many differences there are.
-async fn list(comparison: &mut Comparison, out: &mut dyn Write) -> Result<u64> {
-    let mut found = 0;
+/// Gives how many differences there are. Without `times`, those in times alone are only mentioned.
+async fn list(comparison: &mut Comparison, times: bool, out: &mut dyn Write) -> Result<u64> {
+    let (mut found, mut unlisted) = (0, 0);
     for page in comparison.pages().await? {
         for difference in comparison.differences(page).await?.iter().filter(|d| !d.is_harmless()) {
-            writeln!(out, "{difference}")?;
-            found += 1;
+            if times || !difference.is_only_in_times() {
+                writeln!(out, "{difference}")?;
+                found += 1;
+            } else {
+                unlisted += 1;
+            }
         }
+    }
+    if unlisted > 0 {
+        writeln!(out, "records that differ only in update_time, which --times lists: {unlisted}")?;
     }
     for name in &comparison.left_out {
         writeln!(out, "not compared, because --target-types lacks it: {name}")?;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use plaudit_client::{
     Action, After, Client, Code, Error, Event, EventCursor, EventOptions, EventPage, Status, Value,
 };
+use plaudit_protocol::Refusal;
 
 /// Events in one transaction. It bounds memory, and how long others wait for the lock. Once an
 /// index outgrows the database's cache, small batches are much slower: each visits most pages.
@@ -70,9 +71,7 @@ async fn page(client: &Client, after: EventCursor) -> Result<EventPage> {
     let options = EventOptions { after: Some(After::Cursor(after)), ..EventOptions::default() };
     match client.event_page(&options, false).await {
         Err(Error::Refused(refusal)) if refusal.code == Code::Gone => {
-            let oldest = client.event_page(&EventOptions::default(), false).await?;
-            let dropped = oldest.next.number.saturating_sub(oldest.events.len() as u64);
-            bail!(if after.number < dropped { Gap::Expired } else { Gap::Diverged })
+            bail!(if refusal == Refusal::expired() { Gap::Expired } else { Gap::Diverged })
         }
         page => Ok(page?),
     }

@@ -3,6 +3,7 @@
 //! forward by events as the mirror's are.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt};
@@ -50,6 +51,44 @@ pub enum Side {
 impl Side {
     fn prefix(self) -> &'static str {
         if self == Side::Server { "our_" } else { "their_" }
+    }
+}
+
+/// Who writes the tables, which decides how closely they must agree.
+#[derive(Clone, Copy, Debug)]
+pub enum Writer {
+    /// They must agree in everything that they can hold.
+    Mirror,
+    /// It may delete on unlike, and makes the two halves of a write up to `settle` apart.
+    Application { settle: Duration },
+}
+
+impl Writer {
+    /// The condition on our record `o` and their row `t`.
+    fn record_differs(self, tables: &Tables) -> String {
+        let apart = |name| {
+            let Resolution { step, earliest } =
+                tables.records.optional(name)?.resolution(tables.unit);
+            let held = |side| format!("max({side}.{name} / {step} * {step}, {earliest})");
+            Some((format!("abs({} - {})", held("t"), held("o")), step))
+        };
+        let mut differs = "t.status IS NOT o.status".to_owned();
+        match self {
+            Writer::Mirror => {
+                for (apart, _) in RECORD_TIMES.into_iter().filter_map(apart) {
+                    differs += &format!(" OR {apart} != 0");
+                }
+            }
+            Writer::Application { settle } => {
+                differs += " AND (t.status NOT NULL OR o.status != 0)";
+                // A database rounds a time to its step. `created` depends on the order of a backfill.
+                if let Some((apart, step)) = apart("update_time") {
+                    let slack = settle.as_millis() + u128::from(step);
+                    differs += &format!(" OR t.update_time != '' AND {apart} > {slack}");
+                }
+            }
+        }
+        differs
     }
 }
 
@@ -197,20 +236,8 @@ impl Comparison {
         Ok(cursor)
     }
 
-    /// Finds the differences from a `mirror`'s tables, which must agree in everything that they
-    /// can hold, or else from an application's, which has its own clock and may delete on unlike.
-    pub async fn find_differences(&mut self, mirror: Option<&Tables>) -> Result<()> {
-        let mut differs = "t.status IS NOT o.status".to_owned();
-        if let Some(tables) = mirror {
-            for column in RECORD_TIMES.iter().filter_map(|name| tables.records.optional(name)) {
-                let Resolution { step, earliest } = column.resolution(tables.unit);
-                let held =
-                    |side| format!("max({side}.{} / {step} * {step}, {earliest})", column.name);
-                differs += &format!(" OR {} != {}", held("t"), held("o"));
-            }
-        } else {
-            differs += " AND (t.status NOT NULL OR o.status != 0)";
-        }
+    pub async fn find_differences(&mut self, tables: &Tables, writer: Writer) -> Result<()> {
+        let differs = writer.record_differs(tables);
         let (record, target) = (RECORD_KEY.join(", "), COUNTER_KEY.join(", "));
         let known = known_target("t");
         // Unknown rows come first: one may have to go before a row that the database confuses it

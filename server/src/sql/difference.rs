@@ -31,6 +31,12 @@ impl Difference {
         self.sort == Sort::Counter && self.ours.is_none() && zero
     }
 
+    pub fn is_only_in_times(&self) -> bool {
+        let sides = self.ours.as_ref().zip(self.theirs.as_ref());
+        self.sort == Sort::Record
+            && sides.is_some_and(|(ours, theirs)| theirs[0].parse() == Ok(ours[0]))
+    }
+
     /// Adds the change that makes the database agree, or leaves a row that the server lacks.
     pub fn mend(self, changes: &mut Changes, delete_unknown: bool) -> Result<()> {
         let harmless = self.is_harmless();

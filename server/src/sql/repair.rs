@@ -6,7 +6,7 @@ use plaudit_client::Client;
 
 use super::Database;
 use super::changes::Changes;
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Writer};
 use super::ledger::Ledger;
 use super::tables::Tables;
 use crate::progress::Progress;
@@ -28,7 +28,7 @@ pub async fn copy(
 
     database.begin_snapshot().await?;
     comparison.add_database(database, tables, !ledger.adopted).await?;
-    comparison.find_differences(Some(tables)).await?;
+    comparison.find_differences(tables, Writer::Mirror).await?;
     let kept = mend(client, database, tables, &mut comparison, true, delete_unknown).await?;
     let lag = client.latest_cursor().await?.number.saturating_sub(cursor.number);
     Ledger::advance(database, cursor, false, lag).await?;

@@ -97,3 +97,14 @@ pub fn an_applications_tables_are_compared_during_dual_writes(rig: &mut Rig) {
     });
     rig.fails(&format!("{AUDIT} --fix"), "only a database that the mirror owns");
 }
+
+pub fn an_applications_times_are_compared(rig: &mut Rig) {
+    const AUDIT: &str = "audit --against URL --target-types post=1 --settle 0s";
+    create(rig, "SMALLINT", "BIGINT");
+    rig.sql.run(&(insert_record("(1, 1, 1, 1), (1, 1, 2, 1)") + &insert_count("(1, 1, 2)")));
+    rig.sql.run("UPDATE like_record SET update_time = '2023-11-14 22:13:20'");
+    rig.ask(&["LIKE post 1 1 AT 1700000000001", "LIKE post 1 2 AT 1700003600000"]);
+    assert!(rig.succeeds(AUDIT).contains("which --times lists: 1\n"));
+    let printed = rig.fails(&format!("{AUDIT} --times"), "differences: 1\n");
+    assert!(printed.contains("like_record post \"1\" \"2\""), "{printed}");
+}

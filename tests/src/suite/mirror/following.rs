@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::rig::{COUNTER, Rig, churn};
-use crate::harness::{Shape, eventually};
+use crate::harness::{Server, Shape, eventually};
 
 const FOLLOWING: &str = "following the server's events";
 const COPIED: &str = "EXISTS (SELECT 1 FROM plaudit_mirror WHERE copying = 0)";
@@ -123,4 +123,15 @@ pub fn expired_history_leads_to_a_full_copy(rig: &mut Rig) {
     rig.fails("audit --against URL", "no longer keeps");
     assert!(rig.succeeds("mirror URL --once").contains("no longer keeps"));
     rig.assert_mirrored();
+}
+
+pub fn expiry_does_not_hide_that_the_server_is_another(rig: &mut Rig) {
+    rig.ask(&["LIKE post 1 ann"]);
+    rig.succeeds("mirror URL --once");
+    rig.server = Server::start("");
+    rig.ask(&["LIKE post 2 bo", "LIKE post 3 cy"]);
+    rig.restart_server("--history-age 1s");
+    eventually("the events expire", || rig.server.ask("EVENTS").at(1).items().is_empty());
+    rig.fails("mirror URL --once", "or is another one");
+    assert_eq!(rig.sql.rows("user_id", "like_record"), ["ann"]);
 }

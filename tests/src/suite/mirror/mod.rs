@@ -39,6 +39,7 @@ scenarios! {
     following::an_interrupted_copy_is_finished,
     following::a_restored_server_stops_the_mirror,
     following::expired_history_leads_to_a_full_copy,
+    following::expiry_does_not_hide_that_the_server_is_another,
     team_tables::integer_tables_are_adopted_only_when_asked,
     team_tables::an_id_that_a_column_would_change_stops_the_mirror,
     team_tables::ids_that_a_collation_merges_stop_the_mirror,
@@ -48,6 +49,7 @@ scenarios! {
     audits::lag_and_live_writes_raise_no_alarm,
     audits::fixing_beside_a_running_mirror_is_exact,
     audits::an_applications_tables_are_compared_during_dual_writes,
+    audits::an_applications_times_are_compared,
 }
 
 #[test]
