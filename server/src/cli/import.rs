@@ -10,8 +10,8 @@ use crate::transfer::import::{Loader, Reading, Source, Totals};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// A CSV, TSV or JSON Lines file, - for standard input, or a mysql://, postgres://, sqlite://
-    /// or redis:// URL
+    /// A CSV, TSV or JSON Lines file, - for standard input, or a mysql://, postgres://, sqlite://,
+    /// redis:// or rediss:// URL
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Read and check every row, without a server

@@ -7,7 +7,10 @@ use super::layout::TimeUnit;
 
 #[derive(Clone, Debug)]
 pub struct Column {
+    /// What this module calls it, in lower case.
     pub name: String,
+    /// What a query reads it by.
+    pub source: String,
     /// As the catalog spells it, in lower case.
     pub type_name: String,
     pub holds: Holds,
@@ -51,7 +54,23 @@ impl Column {
             (_, "datetime" | "timestamp") => Holds::Dates,
             _ => Holds::Text,
         };
-        Self { name: name.to_lowercase(), type_name, holds, bytewise, dialect }
+        Self {
+            name: name.to_lowercase(),
+            source: dialect.quote(name),
+            type_name,
+            holds,
+            bytewise,
+            dialect,
+        }
+    }
+
+    /// Stands in for a column of text that a table lacks.
+    pub fn empty(dialect: Dialect, name: &str) -> Self {
+        Self { source: "''".into(), ..Self::new(dialect, name, "text", true) }
+    }
+
+    pub fn renamed(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
     }
 
     pub fn is_integer(&self) -> bool {
@@ -91,7 +110,7 @@ impl Column {
 
     /// The expression that gives the column as text.
     pub fn read(&self) -> String {
-        let Self { name, type_name, dialect, .. } = self;
+        let Self { source: name, type_name, dialect, .. } = self;
         match dialect {
             // The sum drops the zeros of ZEROFILL.
             Dialect::MySql if self.is_integer() || type_name.starts_with("bit") => {
@@ -148,10 +167,11 @@ impl Column {
         }
     }
 
-    /// The expression that gives a column of times as Unix milliseconds, in text.
+    /// The expression that gives a column of times as Unix milliseconds, in text that is empty
+    /// for a value which is no time.
     pub fn read_time(&self, unit: TimeUnit) -> String {
-        let name = &self.name;
-        self.dialect.text(&match self.dialect {
+        let name = &self.source;
+        let millis = self.dialect.text(&match self.dialect {
             Dialect::Postgres if self.is_integer() => {
                 format!("{name}::bigint * {}", self.scale(unit))
             }
@@ -165,6 +185,7 @@ impl Column {
             Dialect::Sqlite => {
                 format!("CAST(round(unixepoch({name}, 'auto', 'subsec') * 1000) AS INTEGER)")
             }
-        })
+        });
+        format!("CASE WHEN {name} IS NOT NULL THEN COALESCE({millis}, '') END")
     }
 }

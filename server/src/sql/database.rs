@@ -190,6 +190,12 @@ impl Database {
 }
 
 impl Dialect {
+    /// A name as statements spell it, even if it is a word such as `user`.
+    pub(super) fn quote(self, name: &str) -> String {
+        let quote = if self == Dialect::MySql { "`" } else { "\"" };
+        format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+    }
+
     /// The expression's value as text.
     pub fn text(self, expression: &str) -> String {
         format!("CAST({expression} AS {})", if self == Dialect::MySql { "CHAR" } else { "TEXT" })

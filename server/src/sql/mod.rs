@@ -2,7 +2,7 @@
 //! It reaches the server only through the client.
 //!
 //! To read a table, parse a [`DatabaseUrl`], flatten [`Layout`] into the command's arguments and
-//! call [`read_records`].
+//! open a [`SourceTable`].
 
 mod audit;
 mod changes;
@@ -28,7 +28,7 @@ pub use database::{Database, Dialect};
 pub use layout::{Layout, TimeUnit};
 pub use mirror::{MirrorOptions, mirror};
 pub use outage::is_outage;
-pub use source::{SourceRecord, read_records};
+pub use source::{SourceColumns, SourceRecord, SourceTable};
 pub use url::DatabaseUrl;
 
 /// The usual name of the table of records.

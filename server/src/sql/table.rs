@@ -15,7 +15,7 @@ pub struct Table {
     pub name: String,
     /// The name as statements spell it.
     pub quoted: String,
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
 }
 
 impl Table {
@@ -25,35 +25,32 @@ impl Table {
             "{name:?} is not the name of a table"
         );
         let dialect = database.dialect;
-        let (catalog, quote) = match dialect {
-            Dialect::MySql => (
+        let catalog = match dialect {
+            Dialect::MySql => {
                 "SELECT column_name, column_type, IF(data_type = 'varbinary' OR data_type = 'varchar' \
                  AND collation_name IN ('utf8mb4_nopad_bin', 'utf8mb4_0900_bin'), 'bytewise', '') \
                  FROM information_schema.columns \
-                 WHERE table_schema = DATABASE() AND table_name = ?",
-                '`',
-            ),
-            Dialect::Postgres => (
+                 WHERE table_schema = DATABASE() AND table_name = ?"
+            }
+            Dialect::Postgres => {
                 "SELECT attname::text, format_type(atttypid, atttypmod), \
                  CASE WHEN atttypid IN ('text'::regtype, 'varchar'::regtype) \
                  AND collisdeterministic THEN 'bytewise' END \
                  FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation \
-                 WHERE attrelid = to_regclass(quote_ident(?)) AND attnum > 0 AND NOT attisdropped",
-                '"',
-            ),
-            Dialect::Sqlite => (
+                 WHERE attrelid = to_regclass(quote_ident(?)) AND attnum > 0 AND NOT attisdropped"
+            }
+            Dialect::Sqlite => {
                 "SELECT name, type, iif((type LIKE 'text' OR type LIKE '%char%') AND NOT EXISTS \
                  (SELECT 1 FROM sqlite_master WHERE sql LIKE '%collate%'), 'bytewise', '') \
-                 FROM pragma_table_info(?)",
-                '"',
-            ),
+                 FROM pragma_table_info(?)"
+            }
         };
         let mut columns = Vec::new();
         for row in database.query(catalog, &[name]).await? {
             let cell = |position: usize| row[position].as_deref().unwrap_or_default();
             columns.push(Column::new(dialect, cell(0), cell(1), cell(2) == "bytewise"));
         }
-        let table = Self { name: name.into(), quoted: format!("{quote}{name}{quote}"), columns };
+        let table = Self { name: name.into(), quoted: dialect.quote(name), columns };
         Ok((!table.columns.is_empty()).then_some(table))
     }
 
@@ -104,12 +101,12 @@ impl Table {
         );
         let wide =
             RECORD_TIMES.iter().filter_map(|name| self.optional(name)).rfind(|c| c.is_wide());
-        let (None, Some(Column { name, .. })) = (layout.time_unit, wide) else {
+        let (None, Some(Column { source: name, .. })) = (layout.time_unit, wide) else {
             return Ok(layout.time_unit.unwrap_or(TimeUnit::Milliseconds));
         };
         let sample = format!(
-            "SELECT {} FROM (SELECT {name} FROM {} WHERE {name} > 0 LIMIT 1000) AS sample",
-            database.dialect.text(&format!("MAX({name})")),
+            "SELECT {} FROM (SELECT {name} AS moment FROM {} WHERE {name} > 0 LIMIT 1000) AS sample",
+            database.dialect.text("MAX(moment)"),
             self.quoted
         );
         let latest = database.value(&sample, &[]).await?.and_then(|time| time.parse::<u64>().ok());

@@ -3,9 +3,13 @@
 //! The first row gives the event cursor and the last the number of rows between them, so that an
 //! import can tell a whole export from part of one.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use futures_util::TryStreamExt;
+use memchr::memmem;
 use plaudit_client::{Client, EventCursor, OwnedId, Row};
 
 use super::spreadsheet::guard;
@@ -15,6 +19,8 @@ use crate::progress::Progress;
 pub const START: &str = "export";
 pub const END: &str = "end";
 pub const VIEWS: &str = "views";
+
+pub const TRUNCATED: &str = "the export is truncated: its `end` row is missing";
 
 /// The keys of JSON and the header of CSV, in the order of `Column`.
 pub const COLUMNS: [&str; 12] = [
@@ -87,6 +93,29 @@ pub async fn export(
     writer.line(END, &[(Column::Count, Cell::Number(writer.rows.into()))])?;
     writer.out.flush()?;
     Ok((export.cursor, writer.rows))
+}
+
+/// Whether a file starts as an export does, but has no last row. What cannot be seen from its two
+/// ends, as in a pipe or a file that was saved anew, shows when the rows are counted.
+pub fn is_truncated(path: &Path) -> io::Result<bool> {
+    const END_BYTES: u64 = 64 << 10;
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Ok(false);
+    }
+    let (file, length) = (File::open(path)?, metadata.len().min(END_BYTES));
+    let read = |offset| {
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    };
+    let (front, back) = (read(0)?, read(metadata.len() - length)?);
+    let frames = [
+        (format!("{{\"type\":\"{START}\""), format!("\n{{\"type\":\"{END}\"")),
+        (format!("{}\n{START},", COLUMNS.join(",")), format!("\n{END},")),
+    ];
+    Ok(frames.iter().any(|(start, end)| {
+        front.starts_with(start.as_bytes()) && memmem::find(&back, end.as_bytes()).is_none()
+    }))
 }
 
 impl<W: Write> Writer<W> {

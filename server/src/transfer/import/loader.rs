@@ -10,6 +10,7 @@ use plaudit_client::{Call, Client, Code, Error, Id, LoadedRecord, Standing};
 use plaudit_protocol::limits::{FUTURE_MILLIS, ID_BYTES, KIND_BYTES};
 use plaudit_protocol::{Kind, quoted};
 
+use super::kinds::Kinds;
 use crate::progress::Progress;
 
 /// Rows that are handed to the connection together.
@@ -74,6 +75,7 @@ pub struct Loader {
     max_bad_rows: u64,
     source: String,
     unanswered: VecDeque<(Place, Call<bool>)>,
+    kinds: Kinds,
     progress: Progress,
     pub(super) totals: Totals,
 }
@@ -86,6 +88,7 @@ impl Loader {
             max_bad_rows,
             source: String::new(),
             unanswered: VecDeque::new(),
+            kinds: Kinds::default(),
             progress: Progress::counting("importing"),
             totals: Totals::default(),
         }
@@ -104,6 +107,13 @@ impl Loader {
     /// Loads a row, or reports why it cannot be. An error ends the import.
     pub async fn load(&mut self, place: Place, row: Result<Item<'_>>) -> Result<()> {
         self.totals.read += 1;
+        if let Ok(Item::Record { kind, .. } | Item::Count { kind, .. }) = &row
+            && let Some(other) = self.kinds.look_alike(kind)
+        {
+            self.note(format_args!(
+                "{place}: the kinds {kind:?} and {other:?} look alike, but stay apart"
+            ));
+        }
         match row.and_then(|item| self.send(&item)) {
             Ok(call) => self.unanswered.extend(call.map(|call| (place, call))),
             Err(cause) => self.reject(&place, &cause),

@@ -3,8 +3,10 @@
 //! Each source turns its rows into [`Item`]s, or into the reason why it cannot, and hands both to
 //! the [`Loader`].
 
+mod columns;
 mod file;
 mod key_pattern;
+mod kinds;
 mod loader;
 mod number;
 mod redis;
@@ -18,6 +20,7 @@ use std::{fmt, io};
 use anyhow::{Context, Result, bail, ensure};
 use plaudit_protocol::quoted;
 
+use super::export::{TRUNCATED, is_truncated};
 use super::spreadsheet::is_digits;
 use crate::sql::{DatabaseUrl, RECORDS};
 use loader::{Item, Place};
@@ -29,6 +32,13 @@ pub struct Reading {
     /// The kind of rows that name none
     #[arg(long = "kind", value_name = "KIND", value_parser = kind)]
     default_kind: Option<String>,
+    /// Which column holds the kind, target, user, time, created, status or count: its name, its
+    /// number in a file without a header, or nothing for none
+    #[arg(long, value_name = "user=A,target=B,time=C", value_delimiter = ',')]
+    columns: Vec<columns::Choice>,
+    /// Load a row whose time is empty at time 0
+    #[arg(long)]
+    allow_empty_times: bool,
     #[command(flatten)]
     layout: crate::sql::Layout,
     /// The tables to read in each database
@@ -67,6 +77,23 @@ impl Reading {
         Ok(kind)
     }
 
+    /// A row's `created` and `updated`, of which either stands in for the other.
+    #[inline]
+    fn record_times(
+        &self,
+        layout: &columns::Layout,
+        created: Option<u64>,
+        updated: Option<u64>,
+    ) -> Result<(u64, u64)> {
+        let updated = updated.or(created);
+        ensure!(
+            updated.is_some() || !layout.has_times() || self.allow_empty_times,
+            "the time is empty; give --allow-empty-times to load such rows at time 0"
+        );
+        let updated = updated.unwrap_or(0);
+        Ok((created.unwrap_or(updated), updated))
+    }
+
     /// `unit` is the one in the column's name.
     fn millis(&self, text: &str, unit: Option<time::Unit>) -> Result<u64> {
         self.dates.millis(text, unit.or(self.layout.time_unit.map(Into::into)))
@@ -88,19 +115,28 @@ impl Source {
         Ok(match text.split_once("://") {
             None if text == "-" => Source::StandardInput,
             None => {
-                // A mistyped name should not wait until the sources before it are loaded.
-                argument.metadata().with_context(|| format!("cannot read {text}"))?;
+                // These faults should not wait until rows have been loaded.
+                ensure!(
+                    !is_truncated(&argument).with_context(|| format!("cannot read {text}"))?,
+                    "{text}: {TRUNCATED}. Nothing was loaded; to load the part that is there, \
+                     delete its `export` row"
+                );
                 Source::File(argument)
             }
-            Some(("redis" | "valkey", _)) => Source::Redis(redis::Server::new(&text, reading)?),
+            Some(("redis" | "rediss" | "valkey" | "valkeys", _)) => {
+                Source::Redis(redis::Server::new(&text, reading)?)
+            }
             Some(_) if DatabaseUrl::recognizes(&text) => {
                 ensure!(
-                    reading.file.columns.is_empty() && reading.dates.are_default(),
-                    "--columns, --date-format and --time-zone are for files, not databases"
+                    reading.dates.are_default(),
+                    "--date-format and --time-zone are for files; a MySQL URL takes the zone as in \
+                     ?timezone=%2B08:00"
                 );
                 Source::Database(text.parse()?)
             }
-            Some(_) => bail!("a URL must start with mysql://, postgres://, sqlite:// or redis://"),
+            Some(_) => bail!(
+                "a URL must start with mysql://, postgres://, sqlite://, redis:// or rediss://"
+            ),
         })
     }
 

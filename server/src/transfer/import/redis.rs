@@ -131,7 +131,9 @@ impl Server {
 
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "redis://{}/{}", self.connection.addr(), self.connection.redis_settings().db())
+        let (address, database) = (self.connection.addr(), self.connection.redis_settings().db());
+        let has_tls = matches!(address, redis::ConnectionAddr::TcpTls { .. });
+        write!(f, "{}://{address}/{database}", if has_tls { "rediss" } else { "redis" })
     }
 }
 

@@ -33,7 +33,9 @@ fn every_spelling_of_a_file_gives_the_same_records() {
         ("--target-types post=1", CLEAN.replace("post", "1")),
         ("--kind post", CLEAN.replace("post,", "").replace("kind,", "")),
         ("--columns user=who,time=when", format!("kind,target,Who,status,when\n{rows}")),
-        ("--columns kind=1,target=3,user=5,status=7,time=9 --separator :", rows.replace(',', "::")),
+        ("--columns kind=1,target=2,user=3,status=4,time=5", rows.replace(',', "::")),
+        ("", CLEAN.replace("1700000000000", "\"2023-11-14 22:13:20\"").replace(',', "::")),
+        ("--separator §", CLEAN.replace(',', "§")),
         (
             "",
             r#"{"kind":"post","target":"007","user":"zoë","time":1700000000}
@@ -113,6 +115,7 @@ fn a_file_that_cannot_be_understood_loads_nothing() {
     let files = [
         ("", "\n", "it is empty"),
         ("", "post,1,ann\n", "--columns"),
+        ("", "[\n {\"kind\":\"a\",\"target\":1,\"user\":1}\n]", "a JSON array"),
         ("", "target,user\n1,ann\n", "line 1: no column is the kind; give --kind"),
         ("--kind a", "target,user,user_id\n1,2,3\n", "both 'user' and 'user_id'"),
         ("--columns time=when", "kind,target,user\na,1,2\n", "no column is named 'when'"),
@@ -128,6 +131,14 @@ fn a_file_that_cannot_be_understood_loads_nothing() {
         assert!(message.contains(cause), "{file}: {message}");
     }
     assert!(contents(&server).is_empty());
+}
+
+#[test]
+fn a_kind_that_looks_mistyped_gets_one_warning() {
+    let file = "kind,target,user\npost,1,a\nPost.,1,a\nclip,1,a\nPost.,2,a\n";
+    let warnings = String::from_utf8(import(&Server::stopped(), "--dry-run", file).stderr).unwrap();
+    assert!(warnings.contains(r#"line 3: the kinds "Post." and "post" look alike"#), "{warnings}");
+    assert_eq!(warnings.matches("look alike").count(), 1);
 }
 
 #[test]

@@ -16,9 +16,13 @@ pub struct Redis {
     connection: Connection,
 }
 
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Redis {
     pub fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let mut command = Command::new(page(".tools/redis/bin/redis-server"));
         command.args(["--save", "", "--bind", "127.0.0.1", "--requirepass", "secret", "--port"]);
         let child = command.arg(port.to_string()).stdout(Stdio::null()).spawn().unwrap();
@@ -91,4 +95,23 @@ fn many_keys_and_large_sets_are_read_in_pages() {
     let mut command = server.tool_command(&format!("import {url} --kind post"));
     success(command.env("PLAUDIT_REDIS_PASSWORD", "secret").output().unwrap());
     assert_eq!(server.ask("KINDS").to_string(), r#"[["post", "likes", 1001, 6000]]"#);
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn tls_checks_the_certificate() {
+    let (server, mut redis, port) = (Server::start(""), Redis::start(), free_port());
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| server.home().join(name));
+    std::fs::write(&cert, made.cert.pem()).unwrap();
+    std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+    let files = format!("tls-cert-file {} tls-key-file {}", cert.display(), key.display());
+    redis.run(&[
+        &format!("CONFIG SET {files} tls-auth-clients no tls-port {port}"),
+        "SADD like_users:post:1 ann",
+    ]);
+    let import = format!("import rediss://:secret@127.0.0.1:{port}/2");
+    assert!(failure(server.tool(&import)).contains("certificate"));
+    success(server.tool_command(&import).env("SSL_CERT_FILE", cert).output().unwrap());
+    assert_eq!(contents(&server), ["record,post,1,ann,1,0,0"]);
 }

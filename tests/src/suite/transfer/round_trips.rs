@@ -88,6 +88,21 @@ fn an_export_that_is_not_whole_is_noticed() {
 }
 
 #[test]
+fn a_truncated_export_in_a_file_loads_nothing() {
+    let (source, copy) = (Server::start(""), Server::start(""));
+    source.connect().each(0..3_000, |n| format!("LIKE post {n} ann"));
+    for format in ["jsonl", "csv"] {
+        let export = success(source.tool(&format!("export --format {format}")));
+        std::fs::write(copy.home().join("whole"), &export).unwrap();
+        success(copy.tool("import whole --dry-run"));
+        std::fs::write(copy.home().join("cut"), &export[..export.len() - 40]).unwrap();
+        let message = failure(copy.tool("import whole cut"));
+        assert!(message.contains("cut: the export is truncated"), "{message}");
+    }
+    assert!(contents(&copy).is_empty());
+}
+
+#[test]
 fn an_export_under_writes_is_the_instant_of_its_cursor() {
     let server = Server::start("");
     let like = |n: u64| format!("LIKE post {} {n}", n % 97);

@@ -39,11 +39,34 @@ fn shards_are_imported(dialect: Dialect) {
     }
     assert_eq!(server.ask("COUNTS a 2 3").to_string(), "[0, 1]");
 
+    other_names_are_understood(&database, date);
     if dialect == Dialect::MySql {
         let (server, url) = (Server::start(""), database.url() + "?timezone=%2B08:00");
         success(server.tool(&format!("import {url} --table likes_1 --target-types b=1")));
         assert_eq!(contents(&server), ["record,b,9007199254740993,7,0,57600000,1699971200000"]);
     }
+}
+
+fn other_names_are_understood(database: &SqlServer, date: &str) {
+    let quote = if database.dialect == Dialect::MySql { '`' } else { '"' };
+    database.run(&format!(
+        "CREATE TABLE votes ({quote}Order{quote} INT, {quote}user{quote} INT, liked BOOLEAN, \
+         created_at {date}, seen {date}); \
+         INSERT INTO votes VALUES (1, 7, false, '1970-01-02', '1970-01-03'), \
+         (2, 7, true, '1970-01-02', NULL), (3, 7, true, NULL, NULL)"
+    ));
+    let (server, import) = (Server::start(""), format!("import {} --table votes", database.url()));
+    let message = failure(server.tool(&import));
+    assert!(message.contains("votes: no column is the target"), "{message}");
+    let import = import + " --kind k --columns target=order,time=seen";
+    assert!(failure(server.tool(&import)).contains("--allow-empty-times"));
+    success(server.tool(&(import + " --allow-empty-times")));
+    let expected = [
+        "record,k,1,7,0,86400000,172800000",
+        "record,k,2,7,1,86400000,86400000",
+        "record,k,3,7,1,0,0",
+    ];
+    assert_eq!(contents(&server), expected);
 }
 
 #[test]

@@ -1,17 +1,17 @@
 //! Splits CSV into rows of cells, in one buffer, and knows the line on which each row starts.
 
-use std::io::{BufRead, Chain};
+use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, bail};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::ROW_BYTES;
+use super::{ROW_BYTES, START_BYTES, Separator};
 
 /// As many as a spreadsheet has.
 const ROW_CELLS: usize = 16_384;
 
-pub struct Cells<R> {
-    input: Chain<R, &'static [u8]>,
+pub struct Cells<'a> {
+    input: BufReader<Box<dyn Read + 'a>>,
     parser: Reader,
     bytes: Vec<u8>,
     ends: Vec<usize>,
@@ -19,11 +19,12 @@ pub struct Cells<R> {
     pub line: u64,
 }
 
-impl<R: BufRead> Cells<R> {
-    pub fn new(input: R, separator: u8) -> Self {
+impl<'a> Cells<'a> {
+    pub fn new(input: impl Read + 'a, separator: &Separator) -> Self {
+        // With the line end, only an open quote can carry a row to the end of the input.
+        let (input, separator) = separator.as_one_byte(input.chain(&b"\n"[..]));
         Self {
-            // With this, only an open quote can carry a row to the end of the input.
-            input: input.chain(&b"\n"[..]),
+            input: BufReader::with_capacity(START_BYTES, input),
             parser: ReaderBuilder::new().delimiter(separator).build(),
             bytes: vec![0; ROW_BYTES],
             ends: vec![0; ROW_CELLS],

@@ -8,8 +8,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::ROW_BYTES;
-use super::columns::{Layout, Role};
 use super::rows::{Ids, Row, Rows};
+use crate::transfer::import::columns::{Layout, Role};
 use crate::transfer::import::{Loader, Place, Reading};
 
 /// Layouts that are remembered. An export has seven.
@@ -83,7 +83,7 @@ impl Layouts {
         if let Some(known) = self.0.iter().position(|(known, _)| known == keys) {
             return Ok((&self.0[known].1, false));
         }
-        let layout = Layout::from_header(keys, &reading.file.columns)?;
+        let layout = Layout::from_header(keys, &reading.columns)?;
         let is_early = self.0.len() < LAYOUTS;
         self.0.truncate(LAYOUTS - 1);
         Ok((&self.0.push_mut((keys.to_vec(), layout)).1, is_early))

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use plaudit_protocol::quoted;
 
-use super::columns::{Layout, Role};
-use crate::transfer::export::{END, START, VIEWS};
+use crate::transfer::export::{END, START, TRUNCATED, VIEWS};
+use crate::transfer::import::columns::{Layout, Role};
 use crate::transfer::import::{Item, Loader, Place, Reading, number};
 use crate::transfer::spreadsheet::{damage, unguard};
 
@@ -56,14 +56,9 @@ impl<'a, F: Fn(usize) -> &'a [u8]> Row<'a, F> {
         }
         let user = self.id(Role::User)?;
         let liked = !self.layout.has(Role::Status) || self.parsed(Role::Status, is_liked)?;
-        let created = self.time(Role::Created)?;
-        let updated = self.time(Role::Time)?.or(created);
-        ensure!(
-            updated.is_some() || !self.layout.has_times() || self.reading.file.allow_empty_times,
-            "the time is empty; give --allow-empty-times to load such rows at time 0"
-        );
-        let updated = updated.unwrap_or(0);
-        Ok(Item::Record { kind, target, user, liked, created: created.unwrap_or(updated), updated })
+        let (created, updated) = (self.time(Role::Created)?, self.time(Role::Time)?);
+        let (created, updated) = self.reading.record_times(self.layout, created, updated)?;
+        Ok(Item::Record { kind, target, user, liked, created, updated })
     }
 
     #[inline]
@@ -178,7 +173,7 @@ impl Rows {
     }
 
     pub fn finish(&self) -> Result<()> {
-        ensure!(!self.is_in_export(), "the export is truncated: its `{END}` row is missing");
+        ensure!(!self.is_in_export(), "{TRUNCATED}, so only part of it was read");
         Ok(())
     }
 }

@@ -1,37 +1,28 @@
 //! CSV and its relatives: finds the separator and the header, then reads the rows below.
 
-use std::io::BufRead;
+use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::Separator;
 use super::cells::Cells;
-use super::columns::{Layout, Role};
 use super::rows::{Ids, Row, Rows};
 use crate::transfer::export::COLUMNS;
+use crate::transfer::import::columns::{Layout, Role};
 use crate::transfer::import::{Loader, Place, Reading};
-
-const SEPARATORS: &[u8] = b",;\t|";
 
 /// How many rows are looked at for the header.
 const HEADER_ROWS: usize = 50;
 
-pub fn separator(text: &str) -> Result<u8> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
-        _ => bail!("must be one ASCII character, or tab"),
-    }
-}
-
 /// A row near the start of a file, as one separator splits it.
 struct Candidate {
-    separator: u8,
+    separator: Separator,
     line: u64,
     cells: Vec<String>,
 }
 
 struct Shape {
-    separator: u8,
+    separator: Separator,
     layout: Layout,
     /// Empty if there is none.
     header: Vec<String>,
@@ -41,18 +32,21 @@ struct Shape {
     width: usize,
 }
 
-fn candidates(start: &[u8], given: Option<u8>) -> Vec<Candidate> {
-    let declared = match start.strip_prefix(b"\"").unwrap_or(start) {
-        [b's', b'e', b'p', b'=', separator, b'"' | b'\r' | b'\n', ..] => Some(*separator),
-        _ => None,
-    };
+fn candidates(start: &[u8], given: Option<&Separator>) -> Vec<Candidate> {
+    let declared = Separator::declared(start);
     let mut found = Vec::new();
-    for separator in given.or(declared).map_or(SEPARATORS.to_vec(), |it| vec![it]) {
-        let mut cells = Cells::new(start, separator);
+    for separator in
+        given.or(declared.as_ref()).map_or_else(Separator::usual, |it| vec![it.clone()])
+    {
+        let mut cells = Cells::new(start, &separator);
         // The start may end inside a row. A real fault comes up again when the rows are read.
         let rows = std::iter::from_fn(|| {
             let has_row = cells.advance().unwrap_or(false);
-            has_row.then(|| Candidate { separator, line: cells.line, cells: cells.texts() })
+            has_row.then(|| Candidate {
+                separator: separator.clone(),
+                line: cells.line,
+                cells: cells.texts(),
+            })
         });
         found.extend(rows.skip(declared.is_some().into()).take(HEADER_ROWS));
     }
@@ -62,8 +56,8 @@ fn candidates(start: &[u8], given: Option<u8>) -> Vec<Candidate> {
 
 impl Shape {
     fn find(start: &[u8], reading: &Reading) -> Result<Self> {
-        let (choices, has_kind) = (&reading.file.columns, reading.default_kind.is_some());
-        let candidates = candidates(start, reading.file.separator);
+        let (choices, has_kind) = (&reading.columns, reading.default_kind.is_some());
+        let candidates = candidates(start, reading.file.separator.as_ref());
         if let Some(layout) = Layout::from_numbers(choices) {
             layout.check(has_kind)?;
             return Self::numbered(layout, candidates);
@@ -87,8 +81,8 @@ impl Shape {
         Err(fault.unwrap_or_else(|| {
             anyhow!(
                 "line 1: found neither JSON Lines nor a header such as kind,target,user,time; give \
-                 --columns with names, or with numbers if there is no header, and if need be \
-                 --separator or --encoding"
+                 --columns with names, or without a header with numbers, as in --kind post \
+                 --columns user=1,target=2,time=4, and if need be --separator or --encoding"
             )
         }))
     }
@@ -123,7 +117,7 @@ impl Shape {
     }
 
     /// Files that were joined have their header more than once.
-    fn is_header(&self, cells: &Cells<impl BufRead>) -> bool {
+    fn is_header(&self, cells: &Cells<'_>) -> bool {
         let repeats = |position| {
             self.header.get(position).is_some_and(|name: &String| {
                 let cell = cells.get(position);
@@ -137,14 +131,14 @@ impl Shape {
 /// `start` is a copy of the first bytes of `input`.
 pub async fn import(
     start: &[u8],
-    input: impl BufRead,
+    input: impl Read,
     reading: &Reading,
     loader: &mut Loader,
 ) -> Result<()> {
     let shape = Shape::find(start, reading)?;
     let (layout, ids, width) = (&shape.layout, shape.ids(), shape.width);
     layout.remarks(&shape.header).iter().for_each(|remark| loader.note(remark));
-    let (mut cells, mut rows) = (Cells::new(input, shape.separator), Rows::default());
+    let (mut cells, mut rows) = (Cells::new(input, &shape.separator), Rows::default());
     let mut has_rows = false;
     while cells.advance().context("the rest cannot be read")? {
         if shape.is_header(&cells) {
