@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = &files![
     "figures.js",
     "flags.js",
     "format.js",
+    "group.js",
     "kinds.js",
     "lookup.js",
     "overview.js",

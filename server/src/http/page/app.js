@@ -6,6 +6,7 @@ import { fill, h } from "./dom.js";
 import { figures, missSample, takeSample } from "./figures.js";
 import { flags } from "./flags.js";
 import { exact, sentence } from "./format.js";
+import { drawNode, groupAlert } from "./group.js";
 import { lookup } from "./lookup.js";
 import { overview } from "./overview.js";
 import { badge, button, empty } from "./parts.js";
@@ -108,6 +109,7 @@ function drawBar() {
         "div.who",
         {},
         h("span.faint", {}, session.role && `${user ?? "No password"} · ${session.role}`),
+        !trouble && drawNode(figures.info),
         drawStatus(),
         // Loading the page afresh forgets the password and all that it showed.
         user !== undefined && button("Sign out", () => location.reload(), { look: "quiet" }),
@@ -116,12 +118,15 @@ function drawBar() {
   ];
 }
 
+/** @param {Failure} failure */
+const outdated = (failure) => `${sentence(failure.message)} What is shown may be out of date.`;
+
 function drawAlerts() {
   const { info } = figures;
   const failure = isSignedOut() ? undefined : (trouble ?? visit.failure);
   const isFull = Number(info.used_memory) >= Number(info.maxmemory);
   const alerts = [
-    visit.isLoaded && failure && `${sentence(failure.message)} What is shown may be out of date.`,
+    (!trouble && groupAlert(info)) || (visit.isLoaded && failure && outdated(failure)),
     info.log_refusing === "1" && "The disk takes no writes, so writes are refused.",
     isFull && "Memory is at its limit, so writes that add data are refused.",
   ];

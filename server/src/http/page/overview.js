@@ -4,6 +4,7 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { figures } from "./figures.js";
 import { bytes, compact, latency } from "./format.js";
+import { drawGroup, isCutOff } from "./group.js";
 import { Kinds } from "./kinds.js";
 import { drawAudits, drawServer, drawSnapshots } from "./upkeep.js";
 
@@ -49,14 +50,17 @@ export function overview() {
   const kinds = new Kinds();
   return {
     live: true,
-    load: () => kinds.load(),
+    // A node that is cut off has no kinds to give, and that is when the rest is most wanted.
+    load: async () => (isCutOff(figures.info) ? undefined : kinds.load()),
     draw() {
       const { info } = figures;
+      const group = drawGroup(info);
+      const upkeep = [drawSnapshots(info), drawAudits(info), drawServer(info)];
       return [
         h("h1.unshown", {}, "Overview"),
         h("div.columns.three", {}, drawCharts(info)),
-        h("div.columns", {}, kinds.drawHottest(), kinds.drawKinds()),
-        h("div.columns.three", {}, drawSnapshots(info), drawAudits(info), drawServer(info)),
+        !isCutOff(info) && h("div.columns", {}, kinds.drawHottest(), kinds.drawKinds()),
+        h(group ? "div.columns" : "div.columns.three", {}, group, ...upkeep),
       ];
     },
   };

@@ -63,19 +63,14 @@ export function drawAudits(info) {
 
 /** @param {Info} info */
 export function drawServer(info) {
-  /** @type {[string, string | undefined][]} */
-  const known = [
-    ["Role", info.group_role && `${info.group_role}, node ${info.node_id}`],
-    ["Term", info.term],
-    ["Replication lag", info.replication_lag && `${exact(info.replication_lag)} entries`],
-    ["Up for", duration(Number(info.uptime_in_seconds))],
-    ["Connections", `${exact(info.connections)} of ${exact(info.connections_limit)}`],
-    ["Events", exact(info.events_total)],
-    ["Bans and purges under way", exact(info.jobs)],
-  ];
   return card(
     "Server",
     h("span.faint", {}, `Plaudit ${info.plaudit_version} · ${counted(info.shards, "shard")}`),
-    facts(...known.filter(([, value]) => value !== undefined)),
+    facts(
+      ["Up for", duration(Number(info.uptime_in_seconds))],
+      ["Connections", `${exact(info.connections)} of ${exact(info.connections_limit)}`],
+      ["Events", exact(info.events_total)],
+      ["Bans and purges under way", exact(info.jobs)],
+    ),
   );
 }
