@@ -37,7 +37,21 @@ pub fn run(Arguments { remote, command }: Arguments) -> anyhow::Result<()> {
     if command.is_empty() {
         return prompt.converse();
     }
+    // It would be sent as an id, and perhaps to the wrong server.
+    if let Some(flag) = command.iter().find(|word| is_own_flag(word)) {
+        bail!(
+            "{flag} must come before the command; to use it as an id, send the command on standard input"
+        );
+    }
     prompt.execute(&command.into_iter().map(String::into_bytes).collect::<Vec<_>>())
+}
+
+fn is_own_flag(word: &str) -> bool {
+    let name = word.strip_prefix("--").and_then(|flag| flag.split('=').next());
+    let flags = <Remote as clap::Args>::augment_args(clap::Command::new("cli"));
+    name.is_some_and(|name| {
+        name == "help" || flags.get_arguments().any(|it| it.get_long() == Some(name))
+    })
 }
 
 impl Prompt {

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
-use plaudit_client::{Client, Options, Tls};
+use anyhow::{Context, ensure};
+use plaudit_client::{Client, Error, Options, Tls};
 
 use crate::settings::{DEFAULT_ADDRESS, password_from_environment};
 
@@ -23,8 +23,17 @@ pub struct Remote {
     tls_ca: Option<PathBuf>,
 }
 
+fn has_port(address: &str) -> bool {
+    let parts = address.trim().rsplit_once(':');
+    parts.is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+}
+
 impl Remote {
     pub fn options(&self) -> anyhow::Result<Options> {
+        ensure!(
+            self.addr.split(',').all(has_port),
+            "--addr must be a host and a port, such as {DEFAULT_ADDRESS}"
+        );
         let mut options = Options::default();
         (options.user, options.password) = (self.user.clone(), password_from_environment());
         options.tls = match &self.tls_ca {
@@ -57,6 +66,13 @@ impl Remote {
     }
 
     pub async fn connect_with(&self, options: Options) -> anyhow::Result<Client> {
-        Client::connect_with(&self.addr, options).await.with_context(|| self.addr.clone())
+        Client::connect_with(&self.addr, options).await.map_err(|error| {
+            let hint = match &error {
+                Error::NotSent(_) => " (`plaudit serve` starts one, and --addr names another)",
+                _ => "",
+            };
+            anyhow::Error::from(error)
+                .context(format!("cannot use the server at {}{hint}", self.addr))
+        })
     }
 }

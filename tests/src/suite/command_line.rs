@@ -84,3 +84,12 @@ fn a_bad_config_file_is_refused_with_its_line() {
         assert!(log.contains("plaudit.toml") && log.contains("line 2"), "{log}");
     }
 }
+
+#[test]
+fn a_flag_after_the_command_is_not_sent_as_an_id() {
+    let server = Server::start("");
+    let message = failure(server.tool(&format!("cli COUNTS post 1 --addr {}", server.address)));
+    assert!(message.contains("--addr must come before the command"), "{message}");
+    assert_eq!(success(server.tool("cli COUNTS post -1 --x")), "[0, 0]\n");
+    assert!(failure(server.tool("cli --addr localhost PING")).contains("a host and a port"));
+}
