@@ -145,7 +145,13 @@ fn events_past_an_age_are_removed_and_their_cursors_are_gone() {
 fn events_past_a_size_are_removed_oldest_first() {
     let server = Server::start("--history-size 9MiB");
     server.connect().each(0..70_000, |user| format!("LIKE post {user:0>250} {user}"));
-    eventually("they are removed", || is_gone(&server, "0"));
+    // Once all are in files that fit, no further removal can overtake the reader.
+    server.ask("SNAPSHOT");
+    let size = |file: &std::path::PathBuf| file.metadata().map_or(0, |it| it.len());
+    eventually("they are removed", || {
+        server.files("events").iter().map(size).sum::<u64>() <= 9 << 20
+    });
+    assert!(is_gone(&server, "0"));
     let kept = users(&server.connect().events(""));
     assert!(kept.len() > 1_000 && kept.iter().copied().eq(kept[0]..70_000));
 }
