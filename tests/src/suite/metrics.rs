@@ -38,7 +38,7 @@ fn all_metrics_are_documented_and_the_alerts_name_real_ones() {
     // A group of one, since members have metrics of their own.
     let mut server = Server::start("");
     server.ask("LIKE post 1 bo");
-    server.restart("--http 127.0.0.1:0 --node-id 1 --peers 1=127.0.0.1:0");
+    server.restart("--http 127.0.0.1:0 --node-id 1 --peers 1=127.0.0.1:7420");
     server.connect().pipeline(&["LIKE post 1 ann", "NONSENSE"]);
     let metrics = get(&server.http_address(), "/metrics");
     let docs = std::fs::read_to_string(page("docs/monitoring.md")).unwrap();
