@@ -1,18 +1,4 @@
-//! The client for Plaudit, an in-memory like server.
-//!
-//! ```no_run
-//! # async fn example() -> plaudit_client::Result<()> {
-//! let client = plaudit_client::Client::connect("127.0.0.1:7420").await?;
-//! let vote = client.like("post", 42, "ann").await?;
-//! let feed = client.feed("post", "ann", [42, 43]).await?;
-//! assert_eq!((feed[0].count, feed[0].liked), (vote.count, true));
-//! # Ok(())
-//! # }
-//! ```
-//!
-//! A [`Client`] is a cheap handle on one connection. Calls from all its clones and tasks are
-//! pipelined together, and take effect in the order in which they were made. When the connection
-//! is lost the client reconnects and resends what is unanswered, and each write takes effect once.
+#![doc = include_str!("../README.md")]
 
 pub mod blocking;
 mod buffer;

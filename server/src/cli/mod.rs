@@ -4,6 +4,7 @@ mod audit;
 mod backup;
 mod bench;
 mod cluster;
+mod completions;
 mod events;
 mod export;
 mod import;
@@ -17,7 +18,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -53,6 +54,8 @@ enum Program {
     Events(events::Arguments),
     /// Show or change the membership of a group
     Cluster(cluster::Arguments),
+    /// Print a script with which a shell completes subcommands and flags
+    Completions(completions::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Program::Export(arguments) => export::run(arguments),
         Program::Events(arguments) => events::run(arguments),
         Program::Cluster(arguments) => cluster::run(arguments),
+        Program::Completions(arguments) => completions::run(arguments, Program::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! The program's flags, files and output.
 
 use std::io::Write;
-use std::process::{Output, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use crate::harness::{Server, Shape};
 
@@ -59,6 +59,27 @@ fn bench_makes_the_same_likes_over_both_protocols() {
     let kinds = server.ask("KINDS");
     assert_eq!(kinds.at(0).items()[1..], kinds.at(1).items()[1..]);
     assert!(kinds.at(0).at(3).int() > 6_000);
+}
+
+#[test]
+fn completions_name_the_subcommands_and_their_flags() {
+    let server = Server::stopped();
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let script = success(server.tool(&format!("completions {shell}")));
+        assert!(script.contains("replay") && script.contains("until-index"), "{shell}");
+    }
+    assert!(failure(server.tool("completions csh")).contains("possible values"));
+}
+
+#[test]
+fn bash_completes_a_flag() {
+    let script = success(Server::stopped().tool("completions bash"))
+        + "COMP_WORDS=(plaudit serve --max-m) COMP_CWORD=2
+           _plaudit plaudit --max-m serve
+           echo \"${COMPREPLY[@]}\"";
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(script.as_bytes()).unwrap();
+    assert_eq!(success(Command::new("bash").arg(file.path()).output().unwrap()), "--max-memory\n");
 }
 
 #[test]
