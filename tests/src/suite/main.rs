@@ -20,6 +20,7 @@ mod model;
 mod random;
 mod retries;
 mod rules;
+mod samples;
 mod simulation;
 mod stock_clients;
 mod tools;

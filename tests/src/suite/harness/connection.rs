@@ -8,6 +8,41 @@ use super::Shape;
 
 pub const DIALECTS: [Dialect; 3] = [Dialect::Resp2, Dialect::Resp3, Dialect::Binary];
 
+/// Appends a command, given as a line of text.
+pub fn encode(dialect: Dialect, line: &str, bytes: &mut Vec<u8>) {
+    let words = resp::split_words(line.as_bytes()).unwrap();
+    if dialect != Dialect::Binary {
+        resp::put_atom(bytes, Atom::Array(words.len() as u32));
+        words.iter().for_each(|word| resp::put_atom(bytes, Atom::Bytes(word)));
+    } else if let Ok(request) = resp::read_request(words.iter().map(Vec::as_slice)) {
+        binary::put_request(bytes, &request);
+    } else {
+        // The server is to refuse it, so the words go as they are.
+        let command = plaudit_protocol::Command::from_name(&words[0]);
+        let mut body = vec![command.map_or(0xFF, |command| command as u8)];
+        words[1..].iter().for_each(|word| binary::put_atom(&mut body, Atom::Bytes(word)));
+        bytes.extend((body.len() as u32).to_le_bytes().into_iter().chain(body));
+    }
+}
+
+/// The first reply and its length, if it is whole.
+pub fn decode(dialect: Dialect, bytes: &[u8]) -> Option<(Value, usize)> {
+    if dialect == Dialect::Binary {
+        let body = binary::body(bytes)?;
+        let mut atoms = binary::Atoms::new(body);
+        let value = Value::from_atoms(&mut atoms).unwrap();
+        assert_eq!(atoms.next(), None, "a frame holds one value");
+        return Some((value, binary::PREFIX_BYTES + body.len()));
+    }
+    let mut rest = bytes;
+    let value = Value::from_atoms(&mut std::iter::from_fn(|| {
+        let (atom, length) = resp::read_atom(rest).unwrap()?;
+        rest = &rest[length..];
+        Some(atom)
+    }))?;
+    Some((value, bytes.len() - rest.len()))
+}
+
 /// A blocking connection that takes commands as lines of text, in any dialect.
 pub struct Connection {
     pub stream: TcpStream,
@@ -37,46 +72,16 @@ impl Connection {
     /// Writes all the commands at once.
     pub fn send(&mut self, lines: &[impl AsRef<str>]) -> io::Result<()> {
         let mut bytes = Vec::new();
-        for line in lines {
-            let words = resp::split_words(line.as_ref().as_bytes()).unwrap();
-            if self.dialect != Dialect::Binary {
-                resp::put_atom(&mut bytes, Atom::Array(words.len() as u32));
-                words.iter().for_each(|word| resp::put_atom(&mut bytes, Atom::Bytes(word)));
-            } else if let Ok(request) = resp::read_request(words.iter().map(Vec::as_slice)) {
-                binary::put_request(&mut bytes, &request);
-            } else {
-                // The server is to refuse it, so the words go as they are.
-                let command = plaudit_protocol::Command::from_name(&words[0]);
-                let mut body = vec![command.map_or(0xFF, |command| command as u8)];
-                words[1..].iter().for_each(|word| binary::put_atom(&mut body, Atom::Bytes(word)));
-                bytes.extend((body.len() as u32).to_le_bytes().into_iter().chain(body));
-            }
-        }
+        lines.iter().for_each(|line| encode(self.dialect, line.as_ref(), &mut bytes));
         self.stream.write_all(&bytes)
     }
 
     /// The next reply, or `None` once the connection has closed.
     pub fn receive(&mut self) -> Option<Value> {
         loop {
-            let mut rest = &self.input[self.consumed..];
-            let value = if self.dialect == Dialect::Binary {
-                binary::body(rest).map(|body| {
-                    rest = &rest[binary::PREFIX_BYTES + body.len()..];
-                    let mut atoms = binary::Atoms::new(body);
-                    let value = Value::from_atoms(&mut atoms).unwrap();
-                    assert_eq!(atoms.next(), None, "a frame holds one value");
-                    value
-                })
-            } else {
-                Value::from_atoms(&mut std::iter::from_fn(|| {
-                    let (atom, length) = resp::read_atom(rest).unwrap()?;
-                    rest = &rest[length..];
-                    Some(atom)
-                }))
-            };
-            if value.is_some() {
-                self.consumed = self.input.len() - rest.len();
-                return value;
+            if let Some((value, length)) = decode(self.dialect, &self.input[self.consumed..]) {
+                self.consumed += length;
+                return Some(value);
             }
             self.input.drain(..std::mem::take(&mut self.consumed));
             let mut buffer = vec![0; self.input.len().max(16 << 10)];

@@ -7,7 +7,7 @@ mod server;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-pub use connection::{Connection, DIALECTS};
+pub use connection::{Connection, DIALECTS, decode, encode};
 pub use database::{SQL_PASSWORD, SqlServer};
 use plaudit_protocol::Value;
 pub use proxy::Proxy;
