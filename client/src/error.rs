@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use plaudit_protocol::Refusal;
+use plaudit_protocol::{Code, Refusal};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,6 +25,18 @@ impl Error {
     /// Whether a write that failed with this error may have taken effect all the same.
     pub fn may_have_happened(&self) -> bool {
         matches!(self, Error::Unanswered(_) | Error::UnexpectedReply)
+    }
+
+    /// Whether the server is away, busy or full, so that the same call may succeed later.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Error::Refused(refusal) => matches!(
+                refusal.code,
+                Code::Loading | Code::TryAgain | Code::DiskFull | Code::OutOfMemory
+            ),
+            Error::NotSent(_) | Error::Unanswered(_) => true,
+            Error::UnexpectedReply => false,
+        }
     }
 }
 

@@ -9,16 +9,17 @@ mod error;
 mod format;
 mod log;
 mod reader;
+mod rebrand;
 mod recover;
 pub mod scan;
 mod segment;
 mod snapshot;
 
 pub use disk::Disk;
-pub use disk::rebrand;
 pub use error::{Error, Result};
 pub use format::{Entry, EntryType, Identity, LogId};
 pub use log::{Log, LogOptions};
 pub use reader::SegmentReader;
+pub use rebrand::rebrand;
 pub use segment::{Segment, SegmentDir};
 pub use snapshot::{SnapshotReader, SnapshotWriter, Snapshots};

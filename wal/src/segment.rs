@@ -6,15 +6,12 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use crate::disk::{self, Access, Disk, DiskFile};
+use crate::disk::{self, Access, Disk, DiskFile, UNFINISHED};
 use crate::error::Doing;
 use crate::format::{FileHeader, Frame, FrameType, SEGMENT_MAGIC};
 use crate::{Entry, Error, Identity, Result};
 
 const EXTENSION: &str = "log";
-
-/// A segment is written under this name first, so one with a proper name has a whole header.
-const UNFINISHED: &str = ".unfinished";
 
 /// A directory of segments, each named after the index of its first entry.
 #[derive(Clone, Debug)]

@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::disk::{self, Access, Disk, DiskFile};
+use crate::disk::{self, Access, Disk, DiskFile, UNFINISHED};
 use crate::error::Doing;
 use crate::format::{FileHeader, Frame, FrameType, SNAPSHOT_MAGIC};
 use crate::{EntryType, Error, Identity, LogId, Result};
 
 const EXTENSION: &str = "snap";
-const UNFINISHED: &str = ".unfinished";
 const CHUNK: FrameType = FrameType::Entry(EntryType::Data);
 
 /// Syncing as the file grows keeps the log's own syncs from queueing behind one huge flush.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
-use plaudit_client::{After, Client, Code, Error, Event, EventOptions, Id, OwnedId, Value};
+use plaudit_client::{After, Client, Event, EventOptions, Id, OwnedId, Value};
 use serde::Serialize;
 
 use super::remote::Remote;
@@ -86,19 +86,12 @@ async fn follow(
                 out.flush()?;
                 options.after = Some(After::Cursor(page.next));
             }
-            Err(error) if is_passing(&error) => {
+            Err(error) if error.is_outage() => {
                 tracing::warn!(%error, "waiting for the server");
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             Err(error) => return Err(error.into()),
         }
-    }
-}
-
-fn is_passing(error: &Error) -> bool {
-    match error {
-        Error::Refused(refusal) => matches!(refusal.code, Code::Loading | Code::TryAgain),
-        _ => matches!(error, Error::NotSent(_) | Error::Unanswered(_)),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use plaudit_client::{Client, Error, Options, Tls};
 
-use crate::settings::{DEFAULT_ADDRESS, password_from_environment};
+use crate::settings::{DEFAULT_ADDRESS, password_from_environment, trusting};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Remote {
@@ -37,13 +37,7 @@ impl Remote {
         let mut options = Options::default();
         (options.user, options.password) = (self.user.clone(), password_from_environment());
         options.tls = match &self.tls_ca {
-            Some(path) => {
-                let context = || format!("cannot use {}", path.display());
-                Some(
-                    Tls::trusting(&std::fs::read(path).with_context(context)?)
-                        .with_context(context)?,
-                )
-            }
+            Some(path) => Some(trusting(path)?),
             None => self.tls.then(Tls::system).transpose()?,
         };
         Ok(options)

@@ -45,6 +45,12 @@ pub fn password_from_environment() -> Option<String> {
     secret_in("PLAUDIT_PASSWORD")
 }
 
+/// TLS that trusts the PEM certificates in a file.
+pub fn trusting(path: &Path) -> anyhow::Result<Tls> {
+    let tls = std::fs::read(path).and_then(|pem| Tls::trusting(&pem));
+    tls.with_context(|| format!("cannot use {}", path.display()))
+}
+
 fn secret_in(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|secret| !secret.is_empty())
 }
@@ -310,13 +316,8 @@ fn group(
     let password = users.0.get(DEFAULT_USER).map(|admin| admin.password.clone());
     // Without passwords anyone who can connect is an admin anyway.
     let secret = secret.or(password).or_else(|| users.is_open().then(|| Secret::new(b"")));
-    let trusting = |path: PathBuf| {
-        std::fs::read(&path)
-            .and_then(|pem| Tls::trusting(&pem))
-            .with_context(|| format!("cannot use {}", path.display()))
-    };
     let secret = secret.context(
         "the nodes need PLAUDIT_CLUSTER_SECRET, or an admin password, to know each other by",
     )?;
-    Ok(GroupOptions { number, peers, secret, tls: roots.map(trusting).transpose()? })
+    Ok(GroupOptions { number, peers, secret, tls: roots.as_deref().map(trusting).transpose()? })
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use plaudit_client::{Code, Error};
+use plaudit_client::Error;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::sqlite::SqliteError;
@@ -17,14 +17,8 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
             other => matches!(other, sqlx::Error::Io(_) | sqlx::Error::Protocol(_)),
         };
     }
-    match error.downcast_ref() {
-        Some(Error::NotSent(_) | Error::Unanswered(_)) => true,
-        Some(Error::Refused(refusal)) => matches!(
-            refusal.code,
-            Code::Loading | Code::TryAgain | Code::DiskFull | Code::OutOfMemory
-        ),
-        _ => error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::TimedOut),
-    }
+    error.downcast_ref().is_some_and(Error::is_outage)
+        || error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::TimedOut)
 }
 
 fn passes(error: &dyn DatabaseError) -> bool {

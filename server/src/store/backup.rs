@@ -1,7 +1,6 @@
 //! A backup is a directory with one snapshot, the history up to it, and a manifest.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,11 +10,10 @@ use plaudit_wal::{Disk, Error, scan};
 use serde::{Deserialize, Serialize};
 
 use super::history::{self, last_block};
-use super::{NewStore, Store};
+use super::{NewStore, PIECE_BYTES, Store};
 use crate::progress::Progress;
 use crate::state::{Digest, Parallelism};
 
-const PIECE_BYTES: u64 = 1 << 20;
 pub(super) const MANIFEST: &str = "backup.json";
 
 /// The files of a backup, on the server that is giving them out.
@@ -145,22 +143,5 @@ impl Manifest {
         history::cut_after(&new.store, index)?;
         new.finish(index, |_| Ok(()))?;
         Ok(manifest)
-    }
-}
-
-impl NewStore {
-    pub(super) fn copy(
-        &self,
-        from: &Path,
-        to: &Path,
-        progress: &mut dyn FnMut(u64),
-    ) -> anyhow::Result<()> {
-        let source = File::open(from).with_context(|| format!("cannot open {}", from.display()))?;
-        self.write(to, source.metadata()?.len(), |offset| {
-            progress(offset);
-            let mut piece = Vec::new();
-            (&source).take(PIECE_BYTES).read_to_end(&mut piece)?;
-            Ok(piece)
-        })
     }
 }

@@ -4,9 +4,10 @@ mod backup;
 mod history;
 mod install;
 mod member;
-mod rebuild;
+mod new_store;
 mod recover;
 mod repair;
+mod replay;
 mod retention;
 mod stop_mark;
 mod verify;
@@ -23,14 +24,17 @@ use plaudit_wal::{Disk, LogOptions, SegmentDir, Snapshots};
 pub use backup::{Backup, Manifest, number_in};
 pub use history::{Ageing, History};
 pub use member::Member;
-pub use rebuild::{NewStore, Until};
+pub use new_store::NewStore;
 pub use recover::{Base, Recovered};
 pub use repair::Repair;
+pub use replay::Until;
 pub use retention::Retention;
 pub use verify::Findings;
 
 const SUBDIRECTORIES: [&str; 3] = ["wal", "snapshots", "events"];
 const UNFINISHED_WAL: &str = "wal.unfinished";
+/// How much of a file is copied or sent at once.
+const PIECE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -106,5 +110,17 @@ impl Store {
     /// Where a log is built that is to become this store's.
     fn unfinished_wal(&self) -> SegmentDir {
         SegmentDir { dir: self.dir.join(UNFINISHED_WAL), ..self.wal.clone() }
+    }
+
+    fn adopt_unfinished_wal(&self) -> anyhow::Result<()> {
+        self.rename(&self.unfinished_wal().dir, &self.wal.dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
+        std::fs::rename(from, to).with_context(|| format!("cannot move {}", from.display()))?;
+        for dir in [to.parent(), from.parent()].into_iter().flatten() {
+            self.wal.disk.sync_dir(dir)?;
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use plaudit_wal::disk::create_durable_dir;
@@ -13,6 +13,9 @@ use super::history::{self, last_block};
 use super::verify::listed;
 use super::{Findings, Store};
 use crate::machine::unix_millis;
+
+/// Starts the name of a directory of moved files.
+const ASIDE: &str = "cut-";
 
 /// What a repair would do.
 #[derive(Debug)]
@@ -174,19 +177,4 @@ impl Store {
             .iter()
             .any(|name| name.starts_with(ASIDE) && self.dir.join(name).join("wal").exists()))
     }
-
-    pub(super) fn adopt_unfinished_wal(&self) -> anyhow::Result<()> {
-        self.rename(&self.unfinished_wal().dir, &self.wal.dir)
-    }
-
-    pub(super) fn rename(&self, from: &Path, to: &Path) -> anyhow::Result<()> {
-        fs::rename(from, to).with_context(|| format!("cannot move {}", from.display()))?;
-        for dir in [to.parent(), from.parent()].into_iter().flatten() {
-            self.wal.disk.sync_dir(dir)?;
-        }
-        Ok(())
-    }
 }
-
-/// Starts the name of a directory of moved files.
-const ASIDE: &str = "cut-";

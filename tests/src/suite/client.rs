@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryStreamExt};
 use plaudit_client::{
-    BumpBuffer, CacheOptions, Client, Code, Error, Options, OwnedId, PageOptions, Tls, VoteOptions,
-    blocking,
+    BumpBuffer, CacheOptions, Client, Code, Error, Options, OwnedId, PageOptions, Standing, Tls,
+    VoteOptions, blocking,
 };
 
 use crate::harness::Server;
@@ -36,6 +36,13 @@ async fn typed_calls() {
     assert_eq!((second.next, &second.items[0].id), (None, &OwnedId::Number(42)));
     let likers = client.likers("post", &second.items[0].id, PageOptions::default()).await.unwrap();
     assert_eq!(likers.items[0].id.to_string(), "ann");
+
+    let all: Vec<_> = client.all_user_likes("post", "ann").try_collect().await.unwrap();
+    assert_eq!(all, [first.items, second.items].concat());
+
+    assert!(client.set_standing("cy", Standing::Banned, None).await.unwrap());
+    assert!(!client.set_standing_if_normal("cy", Standing::Held, None).await.unwrap());
+    assert_eq!(client.standing("cy").await.unwrap(), Standing::Banned);
 
     assert_eq!(client.kinds().await.unwrap()[0].total, 2);
     assert_eq!(client.digest().await.unwrap().len(), 32);

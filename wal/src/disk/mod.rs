@@ -11,11 +11,13 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use crate::Result;
 use crate::error::Doing;
-use crate::format::FileHeader;
-use crate::{Error, Identity, Result};
 pub use real::RealDisk;
 pub use simulated::{Fault, SimulatedDisk};
+
+/// A file is written under this name first, so one with a proper name has a whole header.
+pub(crate) const UNFINISHED: &str = ".unfinished";
 
 /// Nothing is durable until it is synced: a file's bytes by [`DiskFile::sync`], its name by
 /// [`Disk::sync_dir`].
@@ -83,17 +85,4 @@ pub(crate) fn remove_if_present(disk: &dyn Disk, path: &Path) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         other => other.doing("remove", path),
     }
-}
-
-/// Makes a copy of a segment or a snapshot belong to another store.
-pub fn rebrand(disk: &dyn Disk, path: &Path, identity: Identity) -> Result<()> {
-    let (file, mut bytes) =
-        (disk.open(path, Access::Write).doing("open", path)?, [0; FileHeader::BYTES]);
-    file.read_at(&mut bytes, 0).doing("read", path)?;
-    let magic = std::array::from_fn(|position| bytes[position]);
-    let header =
-        FileHeader::decode(&bytes, magic).map_err(|cause| Error::damaged(path, 0, cause))?;
-    file.write_at(&FileHeader { identity, ..header }.encode(magic), 0)
-        .and_then(|()| file.sync())
-        .doing("write", path)
 }
