@@ -123,8 +123,8 @@ def moderation() -> Figures:
                 subject = json.loads(events.stdout.readline() if events.stdout else "")[field]
                 events.kill()
             for title, order in orders.items():
-                others = "like --kind other --connections 4 --depth 1 --rate 2000 --requests 6000"
-                bench = server.begin_bench(others)
+                others = "like --kind other --ids uuids --connections 4 --depth 1 --rate 2000"
+                bench = server.begin_bench(f"{others} --requests 8000")
                 time.sleep(0.2)
                 yield title, seconds(partial(server.ask, order.format(subject))), "s"
                 yield f"{title}: others' longest wait", finish_bench(bench)["max_us"] / 1e3, "ms"
