@@ -118,24 +118,27 @@ pub(super) fn check(
 ) -> Result<Option<(u64, BlockHeader)>> {
     let (segments, last) = (&store.events, last_block(&store.events, u64::MAX)?);
     let Some(&newest) = segments.list()?.last() else { return Ok(None) };
-    let tail = scan::survey(segments, newest..=u64::MAX).tail.filter(|tail| tail.torn_bytes > 0);
-    match (&last, tail) {
+    match &last {
         // Blocks are made only from entries that were synced.
-        (Some((_, header)), _) if header.through > last_index => {
+        Some((_, header)) if header.through > last_index => {
             let cause = format!(
                 "it ends at entry {last_index}, but the history has entry {}",
                 header.through
             );
-            Err(Error::Missing { dir: store.wal.dir.clone(), cause })
+            return Err(Error::Missing { dir: store.wal.dir.clone(), cause });
         }
-        (Some((_, header)), _) if header.events.end >= events => Ok(last),
-        (None, tail) if events == 0 || tail.is_none() => Ok(None),
-        (_, Some(tail)) => Err(Error::damaged(
+        Some((_, header)) if header.events.end >= events => return Ok(last),
+        None if events == 0 => return Ok(None),
+        _ => {}
+    }
+    match scan::survey(segments, newest..=u64::MAX).tail.filter(|tail| tail.torn_bytes > 0) {
+        None if last.is_none() => Ok(None),
+        Some(tail) => Err(Error::damaged(
             &segments.path(tail.segment),
             tail.offset,
             "a block of events was synced, but is cut short or fails its checksum",
         )),
-        (_, None) => Err(Error::Missing {
+        None => Err(Error::Missing {
             dir: segments.dir.clone(),
             cause: format!("it ends before event {events}"),
         }),
