@@ -42,7 +42,7 @@ records! {
         first: Option<bool>,
         /// A record's [`Status`](crate::Status) as a number, a standing or a flag's id.
         detail: Value,
-        /// The record's `created`, if this event made the record.
+        /// The record's `created`, if this event set it.
         created: Option<u64>,
     }
 

@@ -41,7 +41,7 @@ expand::commands! {
     SetCount = 0x05, "SETCOUNT", Write, "OK"
     (kind "kind": Kind<'a>, target "target": Id<'a>, value "n": i64) [];
 
-    /// Imports a record past rules and bans, for the admin role. The latest `updated` wins, and a record that is there keeps its `created`; with `NX` it is left alone.
+    /// Imports a record past rules and bans, for the admin role. The latest `updated` wins, and the earliest `created` that is not 0; with `NX` a record that is there is left alone.
     LoadRecord = 0x06, "LOADRECORD", Write, "1 if anything changed, else 0"
         (kind "kind": Kind<'a>, target "target": Id<'a>, user "user": Id<'a>, updated "updated": Time)
         [created "CREATED" "time": Time, cancelled "CANCELLED" "": Switch, only_missing "NX" "": Switch];
@@ -89,7 +89,7 @@ expand::commands! {
     Uniques = 0x17, "UNIQUES", Read, "[estimate, ...]"
     (kind "kind": Kind<'a>, targets "target": Vec<Id<'a>>) [];
 
-    /// Gives changes in order, from the oldest kept unless `AFTER` is given; `now-100` is 100 events before the end. `CREATED` adds to each the `created` of a record that it made.
+    /// Gives changes in order, from the oldest kept unless `AFTER` is given; `now-100` is 100 events before the end. `CREATED` adds to each the record's `created`, if it set that.
     Events = 0x18, "EVENTS", History, "[next, [[cursor, time, action, kind, target, user, delta, first, detail], ...]]"
         ()
         [after "AFTER" "cursor|now": After, limit "LIMIT" "n": Limit, block "BLOCK" "ms": u64,

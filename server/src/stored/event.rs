@@ -7,13 +7,13 @@ use plaudit_protocol::{Action, Id, Kind, Standing};
 use super::fields::TIME_BYTES;
 use super::{Fields, Malformed, Put};
 
-/// Added to an action's code: the event made a record whose `created` is not its time.
+/// Added to an action's code: the event sets a `created` that is not its time.
 const HAS_CREATED: u8 = 1 << 3;
 /// The byte before an event's time holds that time's width in its low three bits, then these.
 const DELTA_SHIFT: u8 = 3;
 const FIRST: u8 = 1 << 5;
 const HIDDEN: u8 = 1 << 6;
-const MADE: u8 = 1 << 7;
+const SETS_CREATED: u8 = 1 << 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event<'a> {
@@ -41,7 +41,7 @@ pub struct RecordEvent<'a> {
     pub first: bool,
     /// Whether the record is now a like that does not count.
     pub hidden: bool,
-    /// Given only by the event that makes the record.
+    /// Given only by an event that makes the record, or changes this.
     pub created: Option<u64>,
 }
 
@@ -116,7 +116,7 @@ impl EventWriter {
                 bits = ((delta + 1) as u8) << DELTA_SHIFT
                     | (u8::from(first) * FIRST)
                     | (u8::from(hidden) * HIDDEN)
-                    | (u8::from(created.is_some()) * MADE);
+                    | (u8::from(created.is_some()) * SETS_CREATED);
             }
             About::Standing { user, standing } => {
                 block.extend([Action::Standing as u8, standing as u8]);
@@ -213,7 +213,7 @@ impl EventReader {
         if let About::Record(record) = &mut about {
             record.delta = (bits >> DELTA_SHIFT & 3) as i8 - 1;
             (record.first, record.hidden) = (bits & FIRST != 0, bits & HIDDEN != 0);
-            record.created = record.created.or((bits & MADE != 0).then_some(self.time));
+            record.created = record.created.or((bits & SETS_CREATED != 0).then_some(self.time));
         }
         self.offset = block.len() - BlockHeader::BYTES - fields.0.len();
         self.number += 1;

@@ -59,6 +59,12 @@ impl Record {
         Record { status: if self.liked() { liked } else { self.status }, ..self }
     }
 
+    /// With the earlier of two times for `created`. Zero stands for one that is not known.
+    fn created_by(self, time: u64) -> Record {
+        let is_earlier = time != 0 && (self.created == 0 || time < self.created);
+        if is_earlier { Record { created: time, ..self } } else { self }
+    }
+
     /// What a vote, at its own time or else `now`, makes of the record.
     #[inline(always)]
     pub fn after_vote(old: Option<Record>, vote: &Vote<'_>, now: u64, hides: bool) -> Record {
@@ -74,8 +80,12 @@ impl Record {
             let created = vote.import.map_or(updated, |import| import.created().min(MAX_TIME));
             return Record { status, created, updated }.with_hiding(hides);
         };
+        let old = match vote.import {
+            Some(import) if import.only_missing => return old,
+            Some(import) => old.created_by(import.created().min(MAX_TIME)),
+            None => old,
+        };
         let updated = match at {
-            _ if vote.import.is_some_and(|import| import.only_missing) => return old,
             None if liked != old.liked() => now.max(old.updated + 1).min(MAX_TIME),
             Some(at) if at > old.updated || (at == old.updated && !liked && old.liked()) => at,
             _ => return old,

@@ -17,6 +17,9 @@ pub fn a_copy_and_then_events_give_the_servers_data(rig: &mut Rig) {
     assert!(!rig.succeeds("mirror URL --once").contains("full copy"));
     assert_eq!(rig.records(), ["post|1|ann|0|10|30", "post|1|bo|2|20|20", "post|2|cy|1|40|40"]);
     assert_eq!(rig.counts(), ["post|2|1"]);
+    rig.ask(&["LOADRECORD post 1 ann 7", "LOADRECORD post 2 cy 8", "LIKE post 2 cy AT 41"]);
+    rig.succeeds("mirror URL --once");
+    assert_eq!(rig.records(), ["post|1|ann|0|7|30", "post|1|bo|2|20|20", "post|2|cy|1|8|41"]);
 
     let mut random = Rng::with_seed(1);
     for writes in [3000, 50, 500] {
