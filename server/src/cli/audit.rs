@@ -2,6 +2,7 @@
 
 use std::io::{BufWriter, Write, stdout};
 
+use anyhow::ensure;
 use plaudit_client::Audit;
 
 use super::remote::Remote;
@@ -27,7 +28,12 @@ pub fn run(Arguments { full, against, options, remote }: Arguments) -> anyhow::R
         let client = remote.connect().await?;
         let Some(url) = url else {
             let Audit { checked, repaired, .. } = client.audit(full).await?;
-            return Ok(writeln!(stdout(), "checked: {checked}, repaired: {repaired}")?);
+            writeln!(stdout(), "checked: {checked}, repaired: {repaired}")?;
+            ensure!(
+                repaired == 0,
+                "the audit found damage; the server's log says what it repaired"
+            );
+            return Ok(());
         };
         let (mut database, mut out) =
             (Database::open(&url, false).await?, BufWriter::new(stdout()));

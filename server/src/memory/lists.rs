@@ -430,6 +430,8 @@ impl Lists<ById> {
 pub trait Relocate {
     /// Handles up to `count` lists from `start`; returns where to go on, unless that was all.
     fn relocate(&mut self, arena: &mut Arena, start: u32, count: u32) -> Option<u32>;
+
+    fn clear_all(&mut self, arena: &mut Arena);
 }
 
 impl<O: Order> Relocate for Lists<O> {
@@ -450,6 +452,10 @@ impl<O: Order> Relocate for Lists<O> {
             }
         }
         (end < self.heads.end()).then_some(end)
+    }
+
+    fn clear_all(&mut self, arena: &mut Arena) {
+        (0..self.heads.end()).for_each(|list| self.clear(arena, list));
     }
 }
 

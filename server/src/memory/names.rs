@@ -83,6 +83,10 @@ impl Names {
         self.len
     }
 
+    pub fn has_free_numbers(&self) -> bool {
+        !self.free.is_empty()
+    }
+
     pub fn has_texts(&self) -> bool {
         !self.store.texts.is_empty()
     }

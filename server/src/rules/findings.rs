@@ -70,7 +70,7 @@ fn spills<T: Copy>(part: &mut Part<T>, key: u64, limit: u32, now: u32) -> bool {
         });
     }
     if count > limit {
-        part.visit(key, now, |_, _| Then::Remove);
+        part.forget(key, now);
     }
     count > limit
 }
@@ -79,6 +79,7 @@ impl Rules {
     /// Takes note of new likes, each with its user's number. A loop for each rule lets the cache
     /// misses of one like overlap the next one's.
     pub(super) fn observe(&self, likes: &[(&Watched, u32)], ids: &[u8], now: u32, engine: &Engine) {
+        self.forget_closed(now, engine);
         for &(like, _) in likes.iter().filter(|(like, _)| !like.is_charged) {
             let Some(limit) = like.limits.of(Rule::UserLikes) else { continue };
             let mut part = self.users.part(like.user);
@@ -211,11 +212,13 @@ impl Rules {
                 (self.users.expire(now) + self.sources.expire(now) + self.targets.expire(now))
                     as u64,
             );
+            self.forget_closed(now, engine);
             let mut findings = Vec::from_iter(std::mem::take(&mut *self.findings.lock()));
             // Only a source's flag gains from hearing more.
-            findings.retain(|((rule, _), waiting)| {
-                *rule == Rule::SourceUsers
-                    || !engine.inspect(|state, _| state.flags.has(&waiting.finding(*rule)))
+            findings.retain(|&((rule, key), ref waiting)| {
+                let open = engine.inspect(|state, _| state.flags.find(&waiting.finding(rule)));
+                open.inspect(|&id| self.note_flag(id, rule, key));
+                rule == Rule::SourceUsers || open.is_none()
             });
             for findings in findings.chunks(FINDINGS_PER_ENTRY) {
                 let flags = findings.iter().map(|((rule, _), waiting)| Control::Flag {
@@ -226,11 +229,11 @@ impl Rules {
                 let outcomes =
                     engine.submit(&ops).await.ok().and_then(Result::ok).unwrap_or_default();
                 for (position, &((rule, key), _)) in findings.iter().enumerate() {
-                    // Once its flag is dismissed, a source has to pass the limit again.
-                    if rule == Rule::SourceUsers
-                        && outcomes.get(position) != Some(&Outcome::Value(1))
-                    {
-                        self.sources.part(key).mark(key, now, 0);
+                    match outcomes.get(position) {
+                        Some(&Outcome::Value(id @ 1..)) => self.note_flag(id as u64, rule, key),
+                        // Without a flag to add its users to, a source is counted again.
+                        _ if rule == Rule::SourceUsers => self.sources.part(key).mark(key, now, 0),
+                        _ => {}
                     }
                 }
             }

@@ -3,18 +3,19 @@
 //! A like is charged to its user when it is let in, since that cannot wait for the log. Once its
 //! outcome is known it is refunded if it changed nothing, and otherwise shown to the other rules.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ahash::HashSet;
 use plaudit_protocol::{Code, Id, Refusal, Rule};
 
 use super::settings::Limits;
 use super::window::{MILLIS, Then};
 use super::{RuleBook, Rules};
 use crate::engine::Engine;
-use crate::state::{Outcome, Record};
+use crate::machine::unix_millis;
+use crate::state::{Forecast, Outcome};
 use crate::stored::{Op, Put, Vote};
 
 /// Where a like came from.
@@ -71,7 +72,8 @@ pub struct Guard<'a> {
     /// The turn's number, once it has charged a like.
     turn: Option<u32>,
     watched: Watchlist,
-    has_unlike: bool,
+    /// The pairs that this turn unlikes or imports, whose records the state does not show yet.
+    in_flux: HashSet<u64>,
 }
 
 impl<'a> Guard<'a> {
@@ -82,7 +84,7 @@ impl<'a> Guard<'a> {
             now: 0,
             turn: None,
             watched: Watchlist::default(),
-            has_unlike: false,
+            in_flux: HashSet::default(),
         }
     }
 
@@ -114,7 +116,7 @@ impl<'a> Guard<'a> {
         list: &mut Watchlist,
     ) -> bool {
         let limits = self.book.as_ref().map(|book| book.limits(vote.kind)).unwrap_or_default();
-        if !vote.liked || vote.import.is_some() || limits.are_off() {
+        if !is_watched(vote) || limits.are_off() {
             return false;
         }
         let (rules, offset) = (self.rules, list.ids.len() as u32);
@@ -163,7 +165,7 @@ impl<'a> Guard<'a> {
         position: usize,
         engine: &Engine,
     ) -> Result<(), Verdict> {
-        self.has_unlike |= !vote.liked;
+        self.note_unwatched(vote);
         let mut list = std::mem::take(&mut self.watched);
         let mut verdict = Ok(());
         if self.watch(vote, sources, position, &mut list)
@@ -171,12 +173,11 @@ impl<'a> Guard<'a> {
             && let Err(wait) = self.charge(like, false)
         {
             // A repeat is answered as usual. If it turns out to be none, it is charged afterwards.
-            let is_new = || engine.inspect(|state, _| state.makes_new_like(vote));
-            verdict = match wait {
-                Some(wait) if is_new() && !self.has_unlike => Err(limited(wait, like.limits)),
-                Some(_) if !self.has_unlike => Ok(()),
-                _ => Err(Verdict::Wait),
-            };
+            if self.in_flux.contains(&self.pair_key(vote)) {
+                verdict = Err(Verdict::Wait);
+            } else if engine.inspect(|state, _| state.makes_new_like(vote)) {
+                verdict = Err(limited(wait, like.limits));
+            }
             if verdict.is_err() {
                 list.ids.truncate(like.offset as usize);
                 list.likes.pop();
@@ -198,25 +199,19 @@ impl<'a> Guard<'a> {
         if position > 0 && !list.likes.is_empty() {
             return Err(Verdict::Wait);
         }
-        let (mut records, mut likes, mut verdict) = (HashMap::new(), list.likes.clone(), Ok(()));
+        let (mut forecast, now) = (Forecast::default(), unix_millis());
+        let (mut likes, mut verdict) = (list.likes.clone(), Ok(()));
         let mut coming = likes.iter_mut().peekable();
         for (place, op) in (0..).zip(ops) {
             let Op::Vote(vote) = op else { continue };
-            let stored =
-                || engine.inspect(|state, _| state.record(vote.kind, vote.target, vote.user));
-            let record =
-                records.entry((vote.kind.0, vote.target, vote.user)).or_insert_with(stored);
-            let old = record.replace(Record::after_vote(
-                *record,
-                vote,
-                crate::machine::unix_millis(),
-                false,
-            ));
+            self.note_unwatched(vote);
+            let is_new =
+                !list.likes.is_empty() && engine.inspect(|state, _| forecast.add(state, vote, now));
             if let Some(like) = coming.next_if(|like| like.position == place)
-                && Record::is_new_like(old, vote)
+                && is_new
                 && let Err(wait) = self.charge(like, true)
             {
-                verdict = Err(wait.map_or(Verdict::Wait, |wait| limited(wait, like.limits)));
+                verdict = Err(limited(wait, like.limits));
                 break;
             }
         }
@@ -227,8 +222,18 @@ impl<'a> Guard<'a> {
         if !likes.is_empty() {
             self.watched = Watchlist { likes, ids: list.ids.clone() };
         }
-        self.has_unlike = true;
         Ok(())
+    }
+
+    #[inline(always)]
+    fn note_unwatched(&mut self, vote: &Vote<'_>) {
+        if !is_watched(vote) {
+            self.in_flux.insert(self.pair_key(vote));
+        }
+    }
+
+    fn pair_key(&self, vote: &Vote<'_>) -> u64 {
+        self.rules.key(self.rules.key(0, Some(vote.kind), vote.target), None, vote.user)
     }
 
     /// An error gives the milliseconds until the user has an allowance, unless that depends on
@@ -297,7 +302,7 @@ impl<'a> Guard<'a> {
     }
 
     fn close_turn(&mut self) {
-        self.has_unlike = false;
+        self.in_flux.clear();
         if let Some(turn) = self.turn.take() {
             self.rules.turns.lock().1.remove(&turn);
         }
@@ -306,6 +311,7 @@ impl<'a> Guard<'a> {
     /// Gives back the memory of a guard between turns.
     pub fn release(&mut self) {
         self.watched = Watchlist::default();
+        self.in_flux.shrink_to_fit();
     }
 }
 
@@ -315,8 +321,15 @@ impl Drop for Guard<'_> {
     }
 }
 
+#[inline(always)]
+fn is_watched(vote: &Vote<'_>) -> bool {
+    vote.liked && vote.import.is_none()
+}
+
+/// The verdict on a new like that could not be charged.
 #[cold]
-fn limited(wait: u32, limits: Limits) -> Verdict {
+fn limited(wait: Option<u32>, limits: Limits) -> Verdict {
+    let Some(wait) = wait else { return Verdict::Wait };
     let (wait, limit) = (wait.min(MILLIS), limits.of(Rule::UserLikes).unwrap_or(0));
     Verdict::Refuse(Refusal::new(
         Code::RateLimit,

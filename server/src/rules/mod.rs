@@ -3,6 +3,7 @@
 
 mod findings;
 mod guard;
+mod raised;
 mod settings;
 mod window;
 
@@ -18,6 +19,7 @@ use plaudit_protocol::{Id, Kind};
 use crate::engine::Figure;
 use findings::Findings;
 pub use guard::{Guard, Sources, Verdict, Watchlist};
+use raised::Raised;
 pub use settings::{RuleBook, RuleOptions};
 use window::Window;
 
@@ -36,6 +38,7 @@ pub struct Rules {
     /// The last turn's number, and the turns whose likes may yet prove to be repeats.
     turns: Mutex<(u32, BTreeSet<u32>)>,
     findings: Mutex<Findings>,
+    raised: Mutex<Raised>,
     /// Likes that the windows hold.
     pub remembered: Figure,
 }
@@ -59,6 +62,7 @@ impl Rules {
             targets: Window::default(),
             turns: Mutex::default(),
             findings: Mutex::default(),
+            raised: Mutex::default(),
             remembered: Figure::default(),
         }
     }

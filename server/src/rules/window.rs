@@ -167,6 +167,12 @@ impl<T: Copy> Part<T> {
         self.marks.insert(key, now.wrapping_add(millis));
     }
 
+    /// Removes the key's items and its mark.
+    pub fn forget(&mut self, key: u64, now: u32) {
+        self.visit(key, now, |_, _| Then::Remove);
+        self.marks.remove(&key);
+    }
+
     fn expire(&mut self, now: u32) -> usize {
         let is_old = |item: &mut Item<T>| until(item.time.wrapping_add(MILLIS), now).is_none();
         while let Some(item) = self.items.pop_front_if(is_old) {

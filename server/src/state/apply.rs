@@ -41,6 +41,11 @@ struct Run<'a> {
     scratch: Vec<u8>,
 }
 
+#[inline(always)]
+pub(super) fn is_banned(vote: &Vote<'_>, standing: Standing) -> bool {
+    standing == Standing::Banned && vote.liked && vote.import.is_none()
+}
+
 impl State {
     /// Applies some or all of an entry's operations in order, and appends the outcome of each.
     pub fn apply(&mut self, stamp: Stamp, mut ops: &[Op<'_>], outcomes: &mut Vec<Outcome>) {
@@ -113,15 +118,7 @@ impl State {
         data.max(if key.is_some() { Growth::Token } else { Growth::None })
     }
 
-    /// Whether the vote would be a new like if it were applied now.
-    pub fn makes_new_like(&self, vote: &Vote<'_>) -> bool {
-        Record::is_new_like(self.record(vote.kind, vote.target, vote.user), vote)
-            && self.standing(vote.user) != Standing::Banned
-            && tokens::key(&Op::Vote(*vote), &mut Vec::new())
-                .is_none_or(|key| self.find_token(key).is_none())
-    }
-
-    fn find_token(&self, key: Key) -> Option<u64> {
+    pub(super) fn find_token(&self, key: Key) -> Option<u64> {
         self.tokens.find(key, |token| token.expires > self.stamp.uptime)
     }
 
@@ -239,7 +236,7 @@ impl State {
     pub(super) fn add_kind(&mut self, kind: Kind<'_>, kind_type: KindType) -> KindNumber {
         let number = self.kinds.next_number();
         if number < self.kinds.len() {
-            self.upset_scan()
+            self.journal.iter_mut().for_each(|journal| journal.replace(number))
         } else {
             self.shards.add_kind()
         }
@@ -259,7 +256,7 @@ impl State {
         let key = if vote.token.is_some() { self.check_token(op, position, run)? } else { None };
         let known = self.kinds.find_again(vote.kind, &mut run.voted_kind);
         let standing = self.standing(vote.user);
-        if standing == Standing::Banned && vote.liked && vote.import.is_none() {
+        if is_banned(vote, standing) {
             return Err(Outcome::Banned);
         }
         let kind = self.kind_for(vote.kind, known, &[KindType::Likes])?;

@@ -17,19 +17,32 @@ const SLICE: usize = 512;
 
 /// The users and the targets of one kind that changed since they were last audited, a bit each.
 #[derive(Debug, Default)]
-pub struct Unaudited([Column<u64>; 2]);
+pub struct Unaudited {
+    waiting: [Column<u64>; 2],
+    /// Those that the running audit has taken on. A snapshot has to keep them until it is through.
+    taken: [Column<u64>; 2],
+}
 
 impl Unaudited {
     #[inline(always)]
     pub fn mark(&mut self, pair: Pair) {
-        for (bits, number) in self.0.iter_mut().zip([pair.user, pair.target]) {
+        for (bits, number) in self.waiting.iter_mut().zip([pair.user, pair.target]) {
             *bits.get_mut(number / 64) |= 1 << (number % 64);
         }
     }
 
-    /// How many numbers from this one on are known to be unmarked.
+    /// The marks of 64 users, and of 64 targets.
+    pub fn word(&self, word: u32) -> [u64; 2] {
+        [0, 1].map(|side| self.waiting[side].get(word) | self.taken[side].get(word))
+    }
+
+    pub fn load_word(&mut self, word: u32, marks: [u64; 2]) {
+        self.waiting.iter_mut().zip(marks).for_each(|(bits, marks)| *bits.get_mut(word) = marks);
+    }
+
+    /// How many numbers from this one on are known not to be taken on.
     fn gap(&self, side: Side, number: u32) -> u32 {
-        (self.0[side as usize].get(number / 64) >> (number % 64))
+        (self.taken[side as usize].get(number / 64) >> (number % 64))
             .trailing_zeros()
             .min(64 - number % 64)
     }
@@ -80,7 +93,6 @@ struct Pass {
     side: Side,
     numbers: std::ops::Range<u32>,
     step: Step,
-    changed: Unaudited,
 }
 
 /// A place within one user or target.
@@ -119,18 +131,16 @@ impl Audit {
                 (self.kind, self.pass, state.audit_sums) = (self.kind + 1, None, None);
                 continue;
             }
-            let mut pass = self.pass.take().unwrap_or_else(|| Pass {
-                side: Side::User,
-                numbers: 0..names.users.len(),
-                step: Step::Start,
-                changed: std::mem::take(&mut names.unaudited),
+            let mut pass = self.pass.take().unwrap_or_else(|| {
+                names.unaudited.taken = std::mem::take(&mut names.unaudited.waiting);
+                Pass { side: Side::User, numbers: 0..names.users.len(), step: Step::Start }
             });
             let number = pass.numbers.start;
             if pass.numbers.is_empty() {
                 self.pass = self.after(state, pass);
                 continue;
             }
-            let gap = if self.is_full { 0 } else { pass.changed.gap(pass.side, number) };
+            let gap = if self.is_full { 0 } else { names.unaudited.gap(pass.side, number) };
             let next = match pass.side {
                 _ if gap > 0 || !names.of(pass.side).has(number) => None,
                 Side::User => self.check_user(state, number, pass.step, &mut work),
@@ -169,6 +179,7 @@ impl Audit {
                 self.report(state, None, "its totals were wrong");
             }
         }
+        state.kinds[kind].unaudited.taken = Default::default();
         self.kind += 1;
         None
     }

@@ -48,7 +48,9 @@ impl State {
             delta,
             first: is_news && delta > 0 && old.is_none_or(|old| old.status == Status::NeverLiked),
             hidden,
-            created: new.filter(|_| old.is_none()).map(|new| new.created),
+            created: new
+                .map(|new| new.created)
+                .filter(|&new| old.is_none_or(|old| old.created != new)),
         });
         self.events.push(Event { time, about });
         if is_news {
@@ -93,5 +95,8 @@ impl State {
             id.put_id(names.of(side).name(number));
         }
         names.of_mut(side).forget(number);
+        if side == Side::Target {
+            names.pulse.forget(number);
+        }
     }
 }

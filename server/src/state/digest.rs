@@ -5,7 +5,7 @@ use std::fmt;
 use plaudit_protocol::Id;
 use siphasher::sip128::SipHasher13;
 
-use super::kinds::KindNames;
+use super::kinds::{KindNames, KindNumber};
 use super::likes::{Change, Pair};
 use super::moderation::standing_of;
 use super::tallies::{SPARSE_COUPONS, TallyChange};
@@ -17,8 +17,8 @@ const SLICE: usize = 2048;
 
 #[derive(Debug)]
 pub struct Digest {
-    sum: u128,
-    sketches: u64,
+    /// By kind, so that one which is purged can be dropped.
+    sums: Vec<Sums>,
     /// The first pair that is not summed yet. In a kind of tallies, `user` stands for the target.
     next: Pair,
     /// Each kind's users, or its tallies' targets, at the start. Later ones are known wholly from the journal.
@@ -26,10 +26,23 @@ pub struct Digest {
     scratch: Vec<u8>,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    rows: u128,
+    sketches: u64,
+}
+
+impl Sums {
+    fn add(&mut self, other: Sums) {
+        self.rows = self.rows.wrapping_add(other.rows);
+        self.sketches = self.sketches.wrapping_add(other.sketches);
+    }
+}
+
 impl Digest {
     pub fn new(state: &State) -> Self {
         let users = (0..state.kinds.len()).map(|kind| state.kinds[kind].owners().len()).collect();
-        Self { sum: 0, sketches: 0, next: Pair::default(), users, scratch: Vec::new() }
+        Self { sums: Vec::new(), next: Pair::default(), users, scratch: Vec::new() }
     }
 
     /// The digest of a state that nothing is changing.
@@ -59,7 +72,15 @@ impl Digest {
 
     /// Accounts for a target's value going from `old` to `new`, and its sketch's fingerprint
     /// growing by `step`.
-    fn add_tally(&mut self, names: &KindNames, target: Id<'_>, values: [i64; 2], step: u64) {
+    fn add_tally(
+        &mut self,
+        state: &State,
+        kind: KindNumber,
+        target: Id<'_>,
+        values: [i64; 2],
+        step: u64,
+    ) {
+        let names = &state.kinds[kind];
         // When a standing ends depends on the server's clock.
         let is_standing = names.kind_type == KindType::Standings;
         let [old, new] =
@@ -70,10 +91,12 @@ impl Digest {
         bytes.put_id(target);
         let hash = |value: i64| SipHasher13::new_with_keys(value as u64, 1).hash(bytes).as_u128();
         let [old, new] = [old, new].map(|value| if value == 0 { 0 } else { hash(value) });
-        self.sum = self.sum.wrapping_add(new).wrapping_sub(old);
-        if step != 0 {
-            self.sketches = self.sketches.wrapping_add(step.wrapping_mul(hash(0) as u64 | 1));
-        }
+        let sketches = if step == 0 { 0 } else { step.wrapping_mul(hash(0) as u64 | 1) };
+        self.sums[usize::from(kind)].add(Sums { rows: new.wrapping_sub(old), sketches });
+    }
+
+    fn add_rows(&mut self, kind: KindNumber, rows: u128) {
+        self.sums[usize::from(kind)].add(Sums { rows, sketches: 0 });
     }
 
     fn is_ahead(&self, pair: Pair) -> bool {
@@ -83,7 +106,14 @@ impl Digest {
 
 impl Scan for Digest {
     fn advance(&mut self, state: &State, journal: &Journal) -> bool {
-        for (position, &Change { pair, old, new }) in journal.changes.iter().enumerate() {
+        self.sums.resize(state.kinds.len().into(), Sums::default());
+        for kind in journal.replaced.keys().map(|&kind| usize::from(kind)) {
+            self.sums[kind] = Sums::default();
+            if let Some(users) = self.users.get_mut(kind) {
+                *users = 0;
+            }
+        }
+        for (position, &Change { pair, old, new }) in journal.lasting_changes() {
             if !self.is_ahead(pair) {
                 let id = |side, number| journal.id_at(state, (pair.kind, side, number), position);
                 let (names, ids) = (
@@ -91,15 +121,15 @@ impl Scan for Digest {
                     [id(Side::Target, pair.target), id(Side::User, pair.user)],
                 );
                 let step = self.hash(names, ids, new).wrapping_sub(self.hash(names, ids, old));
-                self.sum = self.sum.wrapping_add(step);
+                self.add_rows(pair.kind, step);
             }
         }
         for (position, &TallyChange { kind, target, old, new, fingerprint_step, .. }) in
-            journal.tallies.iter().enumerate()
+            journal.lasting_tallies()
         {
             if !self.is_ahead(Pair { kind, user: target, target: 0 }) {
                 let id = journal.id_at(state, (kind, Side::Target, target), position);
-                self.add_tally(&state.kinds[kind], id, [old, new], fingerprint_step);
+                self.add_tally(state, kind, id, [old, new], fingerprint_step);
             }
         }
         let mut work = 0;
@@ -116,7 +146,8 @@ impl Scan for Digest {
             let names = &state.kinds[kind];
             if names.kind_type != KindType::Likes {
                 self.add_tally(
-                    names,
+                    state,
+                    kind,
                     names.targets.name(user),
                     [0, part.tallies.value(list)],
                     part.tallies.fingerprint(arena, list),
@@ -134,7 +165,7 @@ impl Scan for Digest {
                     [names.targets.name(target), names.users.name(user)],
                     Some(record),
                 );
-                self.sum = self.sum.wrapping_add(hash);
+                self.add_rows(kind, hash);
             }
             self.next = match next {
                 Some(target) => Pair { kind, user, target },
@@ -147,6 +178,8 @@ impl Scan for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.sum ^ u128::from(self.sketches))
+        let mut total = Sums::default();
+        self.sums.iter().for_each(|&sums| total.add(sums));
+        write!(f, "{:032x}", total.rows ^ u128::from(total.sketches))
     }
 }

@@ -102,6 +102,26 @@ impl Expiring {
         serial
     }
 
+    /// Like [`push`](Self::push), and an earlier item with the same key is found no more.
+    pub fn supersede(&mut self, item: Item) {
+        if let Some(earlier) = self.find(item.key, |_| true) {
+            self.unindex(earlier);
+        }
+        self.push(item);
+    }
+
+    /// Whether the item with one serial number was pushed before that with the other.
+    pub fn precedes(&self, serial: u64, other: u64) -> bool {
+        self.queue.place(serial) < self.queue.place(other)
+    }
+
+    fn unindex(&mut self, serial: u64) {
+        let Self { queue, index, hasher } = self;
+        let hash_of = |serial: u32| hasher.hash_one(queue.get(serial.into()).key);
+        let number = (serial % WRAP) as u32;
+        index.remove(hash_of(number), number, &hash_of);
+    }
+
     /// Frees up to `count` expired items, and says how many. No reply depends on when.
     pub fn expire(&mut self, now: u64, count: usize) -> usize {
         (0..count).take_while(|_| self.forget_oldest(now)).count()
@@ -111,11 +131,8 @@ impl Expiring {
         if !self.has_expired(now) {
             return false;
         }
-        let Self { queue, index, hasher } = self;
-        let oldest = queue.serials.start;
-        let hash_of = |serial: u32| hasher.hash_one(queue.get(serial.into()).key);
-        let number = (oldest % WRAP) as u32;
-        index.remove(hash_of(number), number, &hash_of);
+        self.unindex(self.queue.serials.start);
+        let Self { queue, index, .. } = self;
         queue.serials.start += 1;
         queue.skipped += 1;
         if queue.skipped == CHUNK {

@@ -21,14 +21,37 @@ pub struct Journal {
     pub(super) clients: Vec<u128>,
     /// The ids that lost their numbers, each with how many changes of its kind's type came before.
     pub(super) forgotten: BTreeMap<(Name, usize), Vec<u8>>,
+    /// The kinds' numbers that were vacated or taken again, each with how many changes and how
+    /// many tallies came before that last happened.
+    pub(super) replaced: BTreeMap<KindNumber, [usize; 2]>,
     pub(super) ops: usize,
-    /// Something rare happened that scans cannot follow, so this one has to start again.
+    /// An audit repaired something, which scans cannot follow, so this one has to start again.
     pub is_upset: bool,
 }
 
 impl Journal {
     pub fn is_empty(&self) -> bool {
         self.ops == 0
+    }
+
+    /// Notes that what is known of the kind with this number holds no longer.
+    pub(super) fn replace(&mut self, kind: KindNumber) {
+        self.replaced.insert(kind, [self.changes.len(), self.tallies.len()]);
+        self.forgotten.retain(|&((of, ..), _), _| of != kind);
+    }
+
+    /// The changes to the kinds that are still there, with their positions.
+    pub(super) fn lasting_changes(&self) -> impl Iterator<Item = (usize, &Change)> {
+        self.changes.iter().enumerate().filter(|(position, change)| {
+            self.replaced.get(&change.pair.kind).is_none_or(|[start, _]| position >= start)
+        })
+    }
+
+    /// The same for tallies.
+    pub(super) fn lasting_tallies(&self) -> impl Iterator<Item = (usize, &TallyChange)> {
+        self.tallies.iter().enumerate().filter(|(position, change)| {
+            self.replaced.get(&change.kind).is_none_or(|[_, start]| position >= start)
+        })
     }
 
     /// The id that a number had at the change with this position.

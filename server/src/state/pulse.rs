@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use ahash::HashMap;
+use roaring::RoaringBitmap;
 
 const PERIOD_MILLIS: u64 = 10_000;
 /// The current period, and enough whole ones to cover a minute.
@@ -18,6 +19,8 @@ pub struct Pulse {
     skip: u32,
     period_end: u64,
     random: fastrand::Rng,
+    /// Purged targets, whose samples are swept out together once one's number is sampled again.
+    forgotten: RoaringBitmap,
 }
 
 #[derive(Debug)]
@@ -40,6 +43,12 @@ impl Pulse {
 
     #[inline(never)]
     fn sample(&mut self, now: u64, target: u32, gain: i64) {
+        if self.forgotten.contains(target) {
+            let forgotten = std::mem::take(&mut self.forgotten);
+            for Period { samples, .. } in &mut self.periods {
+                samples.retain(|&(target, _)| !forgotten.contains(target));
+            }
+        }
         let start = now - now % PERIOD_MILLIS;
         if self.periods.back().is_none_or(|period| period.start != start) {
             self.expire(now);
@@ -56,8 +65,16 @@ impl Pulse {
         self.skip = self.random.u32(..2 * *weight - 1);
     }
 
+    /// Keeps a target's gains from whichever takes its number.
+    pub fn forget(&mut self, target: u32) {
+        self.forgotten.insert(target);
+    }
+
     pub fn expire(&mut self, now: u64) {
         self.periods.retain(|period| period.is_recent(now));
+        if self.periods.is_empty() {
+            self.forgotten.clear();
+        }
     }
 
     /// Each target's gain, in no order.
@@ -69,6 +86,7 @@ impl Pulse {
                 *sum = sum.saturating_add(gain.saturating_mul(period.weight.into()));
             }
         }
+        gains.retain(|&target, _| !self.forgotten.contains(target));
         gains.into_iter()
     }
 }

@@ -221,11 +221,10 @@ impl State {
     pub fn hottest(&self, kind: Kind<'_>, now: u64, limit: usize) -> Vec<(Id<'_>, i64)> {
         let Some(kind) = self.kinds.find(kind) else { return Vec::new() };
         let names = &self.kinds[kind];
-        // Bans and purges are not in the sample.
+        // Bans and purges of users are not in the sample.
         let most = |target| match names.kind_type {
             KindType::Likes => self.count(kind, target).into(),
-            _ if names.targets.has(target) => i64::MAX,
-            _ => 0,
+            _ => i64::MAX,
         };
         let gains = names.pulse.gains(now).map(|(target, gain)| (target, gain.min(most(target))));
         let mut gains: Vec<_> = gains.filter(|&(_, gain)| gain > 0).collect();

@@ -21,6 +21,9 @@ const TIDY_INTERVAL: usize = 4096;
 /// Lists visited per write while an arena drains.
 const TIDY_PACE: usize = 16;
 
+/// The sets of lists that a kind has in a shard.
+const TABLES: usize = 6;
+
 /// How many shards there are, and the threads that write them.
 #[derive(Clone, Debug)]
 pub struct Parallelism {
@@ -72,6 +75,13 @@ pub struct KindShard {
     pub tallies: Tallies,
 }
 
+impl KindShard {
+    fn tables(&mut self) -> [&mut dyn Relocate; TABLES] {
+        let ([a, b], [c, d, e]) = (self.users.tables(), self.targets.tables());
+        [a, b, c, d, e, &mut self.tallies.coupons]
+    }
+}
+
 impl Shards {
     pub fn new(parallelism: Parallelism) -> Self {
         Self {
@@ -87,6 +97,14 @@ impl Shards {
     /// Frees what is left of a kind whose lists are all empty.
     pub fn vacate(&mut self, kind: KindNumber) {
         self.list.iter_mut().for_each(|shard| *shard.part(kind).1 = KindShard::default());
+    }
+
+    /// Like [`vacate`](Self::vacate) whatever its lists hold, in time that grows with their number.
+    pub fn discard(&mut self, kind: KindNumber) {
+        for (arena, part) in self.list.iter_mut().map(|shard| shard.part(kind)) {
+            part.tables().into_iter().for_each(|table| table.clear_all(arena));
+        }
+        self.vacate(kind);
     }
 
     /// A counter, or a total of views.
@@ -226,19 +244,15 @@ impl Shard {
     }
 
     fn relocate(&mut self, mut lists: usize) {
-        const TABLES: usize = 6;
         const STEP: usize = 256;
         while let Some((table, start)) = self.sweep
             && lists >= STEP
         {
-            let Some(KindShard { users, targets, tallies }) = self.kinds.get_mut(table / TABLES)
-            else {
+            let Some(part) = self.kinds.get_mut(table / TABLES) else {
                 self.sweep = None;
                 return self.arena.end_drain();
             };
-            let ([a, b], [c, d, e]) = (users.tables(), targets.tables());
-            let tables: [&mut dyn Relocate; TABLES] = [a, b, c, d, e, &mut tallies.coupons];
-            let next = tables[table % TABLES].relocate(&mut self.arena, start, STEP as u32);
+            let next = part.tables()[table % TABLES].relocate(&mut self.arena, start, STEP as u32);
             self.sweep = Some(next.map_or((table + 1, 0), |next| (table, next)));
             lists -= STEP;
         }

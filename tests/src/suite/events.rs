@@ -191,8 +191,8 @@ async fn the_clients_stream_follows_through_a_restart() {
     assert!(followed.into_iter().eq((3_000..4_000).map(|user| user.to_string())));
 }
 
-#[test]
-fn the_timer_audits_and_damage_in_a_snapshot_is_repaired_for_good() {
+/// A stopped server in whose snapshot the first target has the wrong liker.
+fn damaged_server() -> Server {
     use plaudit::store::Store;
     let mut server = Server::start("");
     server.connect().pipeline(&["LIKE post 1 ann AT 5", "LIKE post 2 bo AT 5", "SNAPSHOT"]);
@@ -210,9 +210,24 @@ fn the_timer_audits_and_damage_in_a_snapshot_is_repaired_for_good() {
         }
         writer.finish(reader.last().unwrap()).unwrap();
     }
-    server.restart("--audit-interval 100ms");
+    server
+}
+
+#[test]
+fn the_audit_command_finds_damage_from_before_a_restart_and_then_fails() {
+    let mut server = damaged_server();
+    server.restart("");
+    assert!(crate::command_line::failure(server.tool("audit")).contains("found damage"));
+    assert!(server.tool("audit --full").status.success());
+}
+
+#[test]
+fn the_timer_audits_and_damage_in_a_snapshot_is_repaired_for_good() {
+    let mut server = damaged_server();
+    server.restart("--audit-interval 0s");
     assert_eq!(server.ask("LIKERS post 1").to_string(), r#"[1, nil, [["bo", 5]]]"#);
     server.ask("LIKE post 1 cy AT 9");
+    server.restart("--audit-interval 100ms");
     eventually("it is repaired", || server.info("audit_repaired_total") == 1);
     assert!(server.log().contains(r#"the audit repaired kind post, target "1""#));
     eventually("the audit has ended", || server.info("snapshot_index") == server.info("log_index"));

@@ -27,6 +27,10 @@ fn replies(server: &Server, lines: &[&str]) -> String {
     server.connect().pipeline(lines).into_iter().map(brief).collect::<Vec<_>>().join(" ")
 }
 
+fn transaction(server: &Server, lines: &[&str]) -> String {
+    replies(server, &[&["MULTI"], lines, &["EXEC"]].concat()).replace("\"QUEUED\" ", "")
+}
+
 fn flags(server: &Server, count: i64) -> Vec<Value> {
     eventually("the flags are raised", || server.ask("FLAGS").at(0).int() == count);
     server.ask("FLAGS").at(2).items().to_vec()
@@ -69,9 +73,7 @@ fn only_new_likes_use_the_allowance_and_refusals_are_not_logged() {
 #[test]
 fn a_transaction_past_the_limit_is_dropped_whole_and_costs_nothing() {
     let server = start("[rules]\nuser_likes_per_minute = 2");
-    let exec = |lines: &[&str]| {
-        replies(&server, &[&["MULTI"], lines, &["EXEC"]].concat()).replace("\"QUEUED\" ", "")
-    };
+    let exec = |lines: &[&str]| transaction(&server, lines);
     assert_eq!(
         exec(&["LIKE post 1 ann", "LIKE post 2 ann", "LIKE post 3 ann"]),
         r#""OK" EXECABORT"#
@@ -82,6 +84,70 @@ fn a_transaction_past_the_limit_is_dropped_whole_and_costs_nothing() {
     );
     assert_eq!(exec(&["LIKE post 1 bo", "LIKE post 2 ann"]), r#""OK" EXECABORT"#);
     assert_eq!(replies(&server, &["COUNTS post 1 2 3"]), "[1, 0, 0]");
+}
+
+#[test]
+fn a_transaction_is_judged_with_its_tokens_and_bans() {
+    let server = start("[rules]\nuser_likes_per_minute = 1");
+    let exec = |lines: &[&str]| transaction(&server, lines);
+    replies(&server, &["LIKE post 1 ann ID t", "UNLIKE post 1 ann ID t", "BUMP plays 1"]);
+    assert_eq!(exec(&["LIKE post 1 ann ID t"]), r#""OK" [[1, 1, 1]]"#);
+    assert_eq!(exec(&["LIKE post 1 ann ID t", "LIKE post 1 ann"]), r#""OK" EXECABORT"#);
+    assert!(exec(&["LIKE plays 1 ann"]).contains("WRONGTYPE"));
+
+    // Only the first of two unlikes with one token takes effect.
+    let lines =
+        ["UNLIKE post 2 bo ID t", "LIKE post 2 bo", "UNLIKE post 2 bo ID t", "LIKE post 2 bo"];
+    assert_eq!(exec(&lines), r#""OK" [[0, 0, 0], [1, 1, 1], [0, 0, 0], [1, 1, 0]]"#);
+    let lines =
+        ["LIKE post 3 cy ID t", "UNLIKE post 3 cy", "LIKE post 3 cy ID t", "LIKE post 3 cy"];
+    assert_eq!(exec(&lines), r#""OK" EXECABORT"#);
+
+    server.ask("SETSTANDING ann banned");
+    assert!(exec(&["LIKE post 4 ann", "LIKE post 4 di"]).contains("BANNED"));
+    assert_eq!(replies(&server, &["COUNTS post 1 2 3 4"]), "[0, 1, 0, 1]");
+}
+
+#[test]
+fn pipelined_repeats_share_log_entries_near_the_limit() {
+    let server = start("[rules]\nuser_likes_per_minute = 2");
+    for (target, other) in [(1, "COUNTS post 1"), (1, "UNLIKE post 9 ann"), (2, "UNLIKE post 1 bo")]
+    {
+        let (like, index) = (format!("LIKE post {target} ann"), server.info("log_index"));
+        assert!(!replies(&server, &[&like, other].repeat(100)).contains("RATELIMIT"));
+        assert!(server.info("log_index") - index < 10, "{other}");
+    }
+    assert_eq!(replies(&server, &["UNLIKE post 1 ann", "LIKE post 1 ann"]), "[0, 0, 1] RATELIMIT");
+}
+
+#[test]
+fn after_a_flag_is_closed_exactly_its_limit_has_to_be_passed_again() {
+    type Like = fn(u64) -> String;
+    let rules: [(&str, Like); 3] = [
+        ("source_users_per_target = 4", |n| format!("LIKE post t {n} DEVICE d")),
+        ("target_likes_per_minute = 4", |n| format!("LIKE post t {n}")),
+        ("user_likes_per_minute = 4\nobserve_only = true", |n| format!("LIKE post {n} ann")),
+    ];
+    for (rule, like) in rules {
+        let server =
+            start(&format!("[rules]\n{rule}\n[kinds.probe.rules]\ntarget_likes_per_minute = 1"));
+        let mut connection = server.connect();
+        let dismiss = |flag: &Value| format!("DISMISS {}", flag.at(0).text());
+        connection.each(0..9, like);
+        connection.ask(&dismiss(&flags(&server, 1)[0]));
+        connection.each(10..14, like);
+        // A later finding's flag shows that none is on its way.
+        connection.each(0..2, |n| format!("LIKE probe p p{n}"));
+        eventually("it is flagged", || server.ask("FLAGS").to_string().contains("probe"));
+        assert_eq!(server.ask("FLAGS").at(0).int(), 1, "{rule}");
+        connection.each(14..15, like);
+        flags(&server, 2);
+
+        connection.pipeline(&["PURGE TARGET post t", "PURGE USER ann"]);
+        flags(&server, 1);
+        connection.each(20..25, like);
+        flags(&server, 2);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

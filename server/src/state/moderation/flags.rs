@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use plaudit_protocol::{Cursor, Id, Rule, Scope, Standing};
 
-use crate::state::State;
+use crate::state::{Side, State};
 use crate::stored::{About, Event, Fields, Finding, Malformed, Put};
 
 /// Users that a flag keeps. A reviewer sees a tenth of them at a time.
@@ -15,6 +15,8 @@ const SHOWN_USERS: usize = 100;
 const MOST_BYTES: usize = 16 << 20;
 /// About what a flag costs besides its finding.
 const FLAG_BYTES: usize = 200;
+/// In a flag on a user, in place of a target that was purged.
+const PURGED: Id<'static> = Id::Text(b"(purged)");
 
 #[derive(Debug, Default)]
 pub struct Flags {
@@ -51,9 +53,18 @@ impl Flags {
         self.open.len() as u64
     }
 
-    /// Whether a flag is open on the finding's subject.
-    pub fn has(&self, finding: &Finding<'_>) -> bool {
-        self.by_subject.contains_key(&finding.subject())
+    /// How many were ever dismissed or purged.
+    pub fn closed(&self) -> u64 {
+        self.raised.wrapping_sub(self.len())
+    }
+
+    pub fn is_open(&self, id: u64) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    /// The id of the flag that is open on the finding's subject.
+    pub fn find(&self, finding: &Finding<'_>) -> Option<u64> {
+        self.by_subject.get(&finding.subject()).copied()
     }
 
     fn insert<'a>(
@@ -83,7 +94,7 @@ impl Flags {
         self.take(id).is_some()
     }
 
-    /// Drops the flags about what is purged, and takes a purged user out of the others.
+    /// Drops the flags about what is purged, and takes its ids out of the others.
     pub(super) fn purge(&mut self, scope: Scope<'_>) {
         let mut user = Vec::new();
         if let Scope::User(id) = scope {
@@ -99,11 +110,22 @@ impl Flags {
         };
         let concerned = self.open.iter().filter(|(_, flag)| is_concerned(flag.finding()));
         for id in concerned.map(|(&id, _)| id).collect::<Vec<_>>() {
-            if let (Some(flag), Scope::User(purged)) = (self.take(id), scope)
-                && let finding = flag.finding()
-                && finding.rule != Rule::UserLikes
-            {
-                self.insert(id, flag.time, finding, finding.users().filter(|&user| user != purged));
+            let Some(flag) = self.take(id) else { continue };
+            let finding = flag.finding();
+            match (scope, finding.rule == Rule::UserLikes) {
+                (Scope::User(purged), false) => {
+                    let others = finding.users().filter(|&user| user != purged);
+                    self.insert(id, flag.time, finding, others);
+                }
+                (Scope::Target(..) | Scope::Kind(_), true) => {
+                    self.insert(
+                        id,
+                        flag.time,
+                        Finding { target: PURGED, ..finding },
+                        finding.users(),
+                    );
+                }
+                _ => {}
             }
         }
     }
@@ -127,28 +149,43 @@ impl Flags {
 }
 
 impl State {
-    /// Says whether a flag on the finding's subject is open afterwards.
-    pub(super) fn flag(&mut self, finding: Finding<'_>, only_open: bool) -> bool {
+    /// Gives the id of the flag that is open on the finding's subject afterwards.
+    pub(super) fn flag(&mut self, finding: Finding<'_>, only_open: bool) -> Option<u64> {
+        let open = self.flags.find(&finding);
+        if self.flags.bytes >= MOST_BYTES || (only_open && open.is_none()) {
+            return open;
+        }
+        let Some((finding, users)) = self.unpurged(finding) else { return open };
         let (flags, time) = (&mut self.flags, self.stamp.time);
-        let open = flags.by_subject.get(&finding.subject()).copied();
-        if flags.bytes >= MOST_BYTES || (only_open && open.is_none()) {
-            return open.is_some();
-        }
         if let Some((id, flag)) = open.and_then(|id| Some((id, flags.take(id)?))) {
-            flags.insert(
-                id,
-                flag.time,
-                flag.finding(),
-                flag.finding().users().chain(finding.users()),
-            );
-        } else {
-            flags.raised = flags.raised.wrapping_add(1);
-            flags.insert(flags.raised, time, finding, finding.users());
-            let about =
-                About::Flag { kind: finding.kind, target: finding.target, id: flags.raised };
-            self.events.push(Event { time, about });
+            flags.insert(id, flag.time, flag.finding(), flag.finding().users().chain(users));
+            return open;
         }
-        true
+        flags.raised = flags.raised.wrapping_add(1);
+        let id = flags.raised;
+        flags.insert(id, time, finding, users.into_iter());
+        let about = About::Flag { kind: finding.kind, target: finding.target, id };
+        self.events.push(Event { time, about });
+        Some(id)
+    }
+
+    /// What is left of a finding and of its users, which a purge may have overtaken on the way to
+    /// the log.
+    fn unpurged<'a>(&self, finding: Finding<'a>) -> Option<(Finding<'a>, Vec<Id<'a>>)> {
+        let Finding { rule, kind, target, .. } = finding;
+        let mut users: Vec<_> =
+            finding.users().filter(|&user| self.record(kind, target, user).is_some()).collect();
+        if rule == Rule::UserLikes && users.is_empty() {
+            let has_records = |&user: &_| {
+                self.kinds.by_name().any(|kind| self.kinds[kind].users.find(user).is_some())
+            };
+            users.extend(finding.users().filter(has_records));
+            return (!users.is_empty()).then_some((Finding { target: PURGED, ..finding }, users));
+        }
+        // A spike of likes that do not count names nobody.
+        let is_left = !users.is_empty()
+            || (finding.users.is_empty() && self.find(kind, Side::Target, target).is_some());
+        is_left.then_some((finding, users))
     }
 
     /// Up to `limit` flags, and where the following page starts.

@@ -123,12 +123,16 @@ impl State {
         }
         self.has_purged |= job.purges;
         let scope = std::mem::take(&mut job.scope);
-        let is_done = match read_scope(&mut Fields(&scope)).expect("a scope that was encoded here")
-        {
+        let subject = read_scope(&mut Fields(&scope)).expect("a scope that was encoded here");
+        let is_done = match subject {
             Scope::User(user) => self.advance_user(job, user, &mut budget),
             Scope::Target(kind, target) => self.purge_target(job, kind, target, budget),
             Scope::Kind(kind) => self.purge_kind(job, kind, &mut budget),
         };
+        // Last, since a flag can take in an id for as long as that has records.
+        if is_done && job.purges {
+            self.flags.purge(subject);
+        }
         job.scope = scope;
         is_done
     }
@@ -214,7 +218,7 @@ impl State {
         if self.kinds[kind].users.is_empty() && self.kinds[kind].targets.is_empty() {
             self.kinds.vacate(kind);
             self.shards.vacate(kind);
-            self.upset_scan();
+            self.journal.iter_mut().for_each(|journal| journal.replace(kind));
         }
         true
     }

@@ -18,12 +18,9 @@ impl State {
             Control::Standing { user, standing, term, only_normal } => {
                 self.set_standing(user, standing, term, only_normal)
             }
-            Control::Purge(scope) => {
-                self.flags.purge(scope);
-                self.start_purge(scope)
-            }
+            Control::Purge(scope) => self.start_purge(scope),
             Control::Flag { finding, only_open } => {
-                Outcome::Value(self.flag(finding, only_open).into())
+                Outcome::Value(self.flag(finding, only_open).unwrap_or(0) as i64)
             }
             Control::Dismiss(id) => Outcome::Value(self.flags.remove(id).into()),
             Control::Work => {

@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
+
 use plaudit_protocol::Kind;
 
-use super::{DENSE, read_change, read_rows, section};
+use super::{DENSE, LEAST_NAME_BYTES, read_change, read_rows, section};
 use crate::memory::Row;
 use crate::state::clients::Client;
 use crate::state::expiring::Item;
@@ -23,6 +25,8 @@ pub struct Loader {
     most_names: u64,
     /// The chunks of changes, which wait for all lists.
     changes: Vec<Vec<u8>>,
+    /// For each number that a kind has left, how many of those chunks came before.
+    vacated: BTreeMap<KindNumber, usize>,
     /// Each kind's sum of counts, in order of name. Present once the last chunk is read.
     totals: Option<Vec<u64>>,
     rows: Vec<Row>,
@@ -38,9 +42,10 @@ impl Loader {
         let state = State::new(parallelism);
         Self {
             state,
-            most_names: bytes / 2,
+            most_names: bytes / LEAST_NAME_BYTES,
             sizes: Vec::new(),
             changes: Vec::new(),
+            vacated: BTreeMap::new(),
             totals: None,
             rows: Vec::new(),
         }
@@ -63,7 +68,7 @@ impl Loader {
             section::VIEWERS => {
                 let kind = self.kind(fields)?;
                 while !fields.is_empty() {
-                    self.state.kinds[kind].viewers.push(Item::read(fields)?);
+                    self.state.kinds[kind].viewers.supersede(Item::read(fields)?);
                 }
             }
             section::CLIENTS => {
@@ -72,6 +77,15 @@ impl Loader {
                     self.state.clients.insert(id, client);
                 }
             }
+            section::VACATED => {
+                let kind = self.kind(fields)?;
+                self.state.kinds.vacate(kind);
+                self.state.shards.discard(kind);
+                self.sizes[usize::from(kind)] = [0; 2];
+                self.vacated.insert(kind, self.changes.len());
+            }
+            section::PADDING => {}
+            section::UNAUDITED => self.load_unaudited(fields)?,
             section::TALLIES => self.load_tallies(fields)?,
             section::RENAMES => {
                 while !fields.is_empty() {
@@ -108,12 +122,12 @@ impl Loader {
 
     /// Redoes the changes, and checks the result against the totals that were saved with it.
     pub fn finish(mut self) -> Result<State, Malformed> {
-        for chunk in std::mem::take(&mut self.changes) {
+        for (position, chunk) in std::mem::take(&mut self.changes).into_iter().enumerate() {
             let redo =
                 if chunk[0] == section::CHANGES { Self::redo_change } else { Self::redo_tally };
             let fields = &mut Fields(&chunk[1..]);
             while !fields.is_empty() {
-                redo(&mut self, fields)?;
+                redo(&mut self, fields, position)?;
             }
         }
         let found = self.state.summaries().iter().map(|summary| summary.total as u64).collect();
@@ -122,11 +136,21 @@ impl Loader {
         Ok(self.state)
     }
 
-    fn redo_change(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
-        let (Change { pair, old, new }, state) = (read_change(fields)?, &mut self.state);
+    /// Whether the kind that had this number at a chunk of changes went later.
+    fn is_gone(&self, kind: KindNumber, chunk: usize) -> bool {
+        self.vacated.get(&kind).is_some_and(|&before| chunk < before)
+    }
+
+    fn redo_change(&mut self, fields: &mut Fields<'_>, chunk: usize) -> Result<(), Malformed> {
+        let Change { pair, old, new } = read_change(fields)?;
+        if self.is_gone(pair.kind, chunk) {
+            return Ok(());
+        }
+        let state = &mut self.state;
         require(pair.kind < state.kinds.len())?;
-        let names = &state.kinds[pair.kind];
+        let names = &mut state.kinds[pair.kind];
         require(pair.user < names.users.len() && pair.target < names.targets.len())?;
+        names.unaudited.mark(pair);
         // The copied lists may hold any of the rows of either record.
         for (old, new) in [(old, None), (new, None), (None, new)] {
             state.shards.change(&Change { pair, old, new });
@@ -134,13 +158,28 @@ impl Loader {
         Ok(())
     }
 
-    fn redo_tally(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+    fn redo_tally(&mut self, fields: &mut Fields<'_>, chunk: usize) -> Result<(), Malformed> {
         let (kind, target) = (self.kind(fields)?, fields.u32()?);
+        let (value, coupon) = (fields.uint(8)? as i64, fields.u32()?);
+        if self.is_gone(kind, chunk) {
+            return Ok(());
+        }
         require(target < self.state.kinds[kind].targets.len())?;
         let (arena, part, list) = self.state.shards.home_mut(kind, target);
-        part.tallies.set(list, fields.uint(8)? as i64);
-        if let coupon @ 1.. = fields.u32()? {
+        part.tallies.set(list, value);
+        if coupon != 0 {
             part.tallies.add(arena, list, Coupon(coupon));
+        }
+        Ok(())
+    }
+
+    fn load_unaudited(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
+        let kind = self.kind(fields)?;
+        let [users, targets] = self.sizes[usize::from(kind)];
+        while !fields.is_empty() {
+            let word = fields.u32()?;
+            require(word < users.max(targets).div_ceil(u64::BITS))?;
+            self.state.kinds[kind].unaudited.load_word(word, fields.words()?);
         }
         Ok(())
     }
@@ -174,9 +213,16 @@ impl Loader {
 
     fn load_kinds(&mut self, fields: &mut Fields<'_>) -> Result<(), Malformed> {
         while !fields.is_empty() {
+            let kind = fields.uint(2)? as KindNumber;
             let (name, kind_type) = (Kind(fields.text()?), fields.one_of(KindType::ALL)?);
             let sizes = [fields.u32()?, fields.u32()?];
-            let kind = self.state.kinds.len();
+            if kind == self.state.kinds.len() {
+                self.state.shards.add_kind();
+                self.sizes.push([0; 2]);
+            } else {
+                require(self.vacated.contains_key(&kind))?;
+                require(self.state.kinds[kind].kind_type == KindType::Vacant)?;
+            }
             require(usize::from(kind) <= MAX_KINDS && self.state.kinds.find(name).is_none())?;
             require(
                 name.0.is_empty() == matches!(kind_type, KindType::Standings | KindType::Vacant),
@@ -184,10 +230,9 @@ impl Loader {
             let names = u64::from(sizes[0]) + u64::from(sizes[1]);
             self.most_names = self.most_names.checked_sub(names).ok_or(Malformed)?;
             self.state.kinds.add(kind, name, kind_type);
-            self.state.shards.add_kind();
             self.state.kinds[kind].users.reserve(sizes[0]);
             self.state.kinds[kind].targets.reserve(sizes[1]);
-            self.sizes.push(sizes);
+            self.sizes[usize::from(kind)] = sizes;
         }
         Ok(())
     }

@@ -36,9 +36,15 @@ mod section {
     pub const JOBS: u8 = 16;
     pub const FLAGS: u8 = 17;
     pub const MEMBERS: u8 = 18;
+    pub const VACATED: u8 = 19;
+    pub const PADDING: u8 = 20;
+    pub const UNAUDITED: u8 = 21;
 }
 
 const VALUE_BYTES: usize = VALUE_BITS as usize / 8;
+/// A snapshot has at least this many bytes for each name that its kinds declare, so a reader never
+/// reserves more memory than the file's size warrants.
+const LEAST_NAME_BYTES: u64 = 2;
 /// In place of a sketch's number of coupons.
 const DENSE: u64 = 0xFFFF;
 const NO_RECORD: u8 = 0xFF;

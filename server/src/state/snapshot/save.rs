@@ -3,7 +3,7 @@ use std::ops::Bound;
 
 use roaring::RoaringBitmap;
 
-use super::{DENSE, put_change, put_rows, section};
+use super::{DENSE, LEAST_NAME_BYTES, put_change, put_rows, section};
 use crate::memory::Row;
 use crate::state::expiring::Expiring;
 use crate::state::kinds::KindNumber;
@@ -33,17 +33,26 @@ pub struct Saver {
     pub chunks: Vec<Vec<u8>>,
     /// The tables still to copy, last first. Lists made later are known wholly from the journal.
     tables: Vec<Table>,
-    /// For each kind written so far, how many user names and target names are.
-    names: Vec<[u32; 2]>,
+    /// The kinds written so far.
+    kinds: Vec<SavedKind>,
+    /// Bytes that are owed in place of the names of kinds that went.
+    padding: u64,
     /// The numbers that were written as free, or freed since.
     free: BTreeMap<(KindNumber, Side), RoaringBitmap>,
     next_token: u64,
-    /// For each kind written so far, the next of its recent views.
-    next_viewers: Vec<u64>,
     /// Where the copying of clients has come to, and those that changed since it began.
     copied_clients: Bound<u128>,
     changed_clients: BTreeSet<u128>,
     rows: Vec<Row>,
+}
+
+#[derive(Debug, Default)]
+struct SavedKind {
+    /// Its users and targets when it was written.
+    declared_names: u64,
+    /// How many user names and target names are written.
+    names: [u32; 2],
+    next_viewer: u64,
 }
 
 #[derive(Debug)]
@@ -70,6 +79,7 @@ impl Saver {
             let (users, targets) = (state.kinds[kind].users.len(), state.kinds[kind].targets.len());
             let sections = match state.kinds[kind].kind_type {
                 KindType::Likes => vec![
+                    (section::UNAUDITED, users.max(targets).div_ceil(u64::BITS)),
                     (section::LIKERS, targets),
                     (section::USER_NOTES, users),
                     (section::USER_LIKES, users),
@@ -88,10 +98,10 @@ impl Saver {
         Self {
             chunks: Vec::new(),
             tables,
-            names: Vec::new(),
+            kinds: Vec::new(),
+            padding: 0,
             free: BTreeMap::new(),
             next_token: 0,
-            next_viewers: Vec::new(),
             copied_clients: Bound::Unbounded,
             changed_clients: BTreeSet::new(),
             rows: Vec::new(),
@@ -123,20 +133,32 @@ impl Saver {
         self.chunks.push(out);
     }
 
-    fn save_kinds(&mut self, state: &State) {
-        if self.names.len() < state.kinds.len().into() {
-            let mut out = chunk(section::KINDS, None);
-            for kind in self.names.len() as KindNumber..state.kinds.len() {
-                let names = &state.kinds[kind];
-                out.put_text(&names.name);
-                out.push(names.kind_type as u8);
-                self.next_viewers.push(0);
-                out.put_uint(names.users.len().into(), 4);
-                out.put_uint(names.targets.len().into(), 4);
-                self.names.push([0, 0]);
-            }
-            self.chunks.push(out);
+    /// Writes the kinds that are new, after taking back any that had their numbers.
+    fn save_kinds(&mut self, state: &State, journal: &Journal) {
+        let written = self.kinds.len() as KindNumber;
+        let replaced = journal.replaced.range(..written).map(|(&kind, _)| kind);
+        self.tables.retain(|table| !journal.replaced.contains_key(&table.kind));
+        for kind in replaced.clone() {
+            self.chunks.push(chunk(section::VACATED, Some(kind)));
+            self.free.retain(|&(of, _), _| of != kind);
+            let SavedKind { declared_names, names: [users, targets], .. } =
+                std::mem::take(&mut self.kinds[usize::from(kind)]);
+            let unwritten = declared_names.saturating_sub(u64::from(users) + u64::from(targets));
+            self.padding += LEAST_NAME_BYTES * unwritten;
         }
+        self.kinds.resize_with(state.kinds.len().into(), SavedKind::default);
+        let mut out = chunk(section::KINDS, None);
+        for kind in replaced.chain(written..state.kinds.len()) {
+            let names = &state.kinds[kind];
+            out.put_uint(kind.into(), 2);
+            out.put_text(&names.name);
+            out.push(names.kind_type as u8);
+            for size in [names.users.len(), names.targets.len()].map(u64::from) {
+                out.put_uint(size, 4);
+                self.kinds[usize::from(kind)].declared_names += size;
+            }
+        }
+        self.chunks.extend(Some(out).filter(|out| out.len() > 1));
     }
 
     fn save_lists(&mut self, state: &State, budget: &mut usize) {
@@ -148,11 +170,13 @@ impl Saver {
                 let list = table.lists.start;
                 self.rows.clear();
                 let before = out.len();
-                if table.section == section::TALLIES {
-                    table.put_tally(state, &mut self.rows, &mut out);
-                } else {
-                    table.next_rows(state, &mut self.rows);
-                    put_rows(&mut out, list, &self.rows);
+                match table.section {
+                    section::TALLIES => table.put_tally(state, &mut self.rows, &mut out),
+                    section::UNAUDITED => table.put_unaudited(state, &mut out),
+                    _ => {
+                        table.next_rows(state, &mut self.rows);
+                        put_rows(&mut out, list, &self.rows);
+                    }
                 }
                 *budget = budget.saturating_sub(ITEM_COST + (out.len() - before) / ROW_BYTES);
             }
@@ -166,15 +190,16 @@ impl Saver {
         let mut renamed: BTreeSet<_> = journal.forgotten.keys().map(|&(name, _)| name).collect();
         if !self.free.is_empty() {
             let made = journal
-                .changes
-                .iter()
-                .filter(|change| change.old.is_none())
-                .map(|change| change.pair);
+                .lasting_changes()
+                .filter(|(_, change)| change.old.is_none())
+                .map(|(_, change)| change.pair);
             let used = made.flat_map(|pair| {
                 [(pair.kind, Side::User, pair.user), (pair.kind, Side::Target, pair.target)]
             });
             let used = used.chain(
-                journal.tallies.iter().map(|change| (change.kind, Side::Target, change.target)),
+                journal
+                    .lasting_tallies()
+                    .map(|(_, change)| (change.kind, Side::Target, change.target)),
             );
             renamed.extend(used.filter(|&(kind, side, number)| {
                 self.free.get_mut(&(kind, side)).is_some_and(|free| free.remove(number))
@@ -182,7 +207,7 @@ impl Saver {
         }
         let mut out = chunk(section::RENAMES, None);
         for (kind, side, number) in renamed {
-            if number < self.names[usize::from(kind)][side as usize] {
+            if number < self.kinds[usize::from(kind)].names[side as usize] {
                 let names = state.kinds[kind].of(side);
                 if !names.has(number) {
                     self.free.entry((kind, side)).or_default().insert(number);
@@ -198,9 +223,9 @@ impl Saver {
 
     /// New names and tokens come at the end, so copying catches up with them.
     fn save_names(&mut self, state: &State, budget: &mut usize) {
-        for (kind, saved) in (0..).zip(&mut self.names) {
+        for (kind, saved) in (0..).zip(&mut self.kinds) {
             let sides = [(Side::User, section::USER_NAMES), (Side::Target, section::TARGET_NAMES)];
-            for ((side, section), saved) in sides.into_iter().zip(saved) {
+            for ((side, section), saved) in sides.into_iter().zip(&mut saved.names) {
                 let names = state.kinds[kind].of(side);
                 if *saved < names.len() && *budget > 0 {
                     let mut out = chunk(section, Some(kind));
@@ -219,6 +244,17 @@ impl Saver {
         }
     }
 
+    fn save_padding(&mut self, budget: &mut usize) {
+        let bytes = self.padding.min((*budget * ROW_BYTES) as u64) as usize;
+        if bytes > 0 {
+            let mut out = chunk(section::PADDING, None);
+            out.resize(1 + bytes, 0);
+            self.chunks.push(out);
+            self.padding -= bytes as u64;
+            *budget -= bytes / ROW_BYTES;
+        }
+    }
+
     fn save_expiring(&mut self, state: &State, budget: &mut usize) {
         let mut save = |items: &Expiring, next: &mut u64, section, kind| {
             let start = items.serials().start.max(*next);
@@ -231,8 +267,8 @@ impl Saver {
             }
         };
         save(&state.tokens, &mut self.next_token, section::TOKENS, None);
-        for (kind, next) in (0..).zip(&mut self.next_viewers) {
-            save(&state.kinds[kind].viewers, next, section::VIEWERS, Some(kind));
+        for (kind, saved) in (0..).zip(&mut self.kinds) {
+            save(&state.kinds[kind].viewers, &mut saved.next_viewer, section::VIEWERS, Some(kind));
         }
     }
 
@@ -259,16 +295,16 @@ impl Saver {
 
 impl Scan for Saver {
     fn advance(&mut self, state: &State, journal: &Journal) -> bool {
-        self.save_kinds(state);
+        self.save_kinds(state, journal);
         self.save_renames(state, journal);
-        for changes in journal.changes.chunks(SLICE) {
+        for changes in Vec::from_iter(journal.lasting_changes()).chunks(SLICE) {
             let mut out = chunk(section::CHANGES, None);
-            changes.iter().for_each(|change| put_change(&mut out, change));
+            changes.iter().for_each(|(_, change)| put_change(&mut out, change));
             self.chunks.push(out);
         }
-        for changes in journal.tallies.chunks(SLICE) {
+        for changes in Vec::from_iter(journal.lasting_tallies()).chunks(SLICE) {
             let mut out = chunk(section::TALLY_CHANGES, None);
-            for &TallyChange { kind, target, new: value, coupon, .. } in changes {
+            for &(_, &TallyChange { kind, target, new: value, coupon, .. }) in changes {
                 let coupon = coupon.map_or(0, |coupon| coupon.0);
                 for (field, width) in
                     [(kind.into(), 2), (target.into(), 4), (value as u64, 8), (coupon.into(), 4)]
@@ -284,6 +320,7 @@ impl Scan for Saver {
             SLICE + if self.tables.is_empty() { MOST_COST_OF_OP } else { ITEM_COST } * journal.ops;
         self.save_lists(state, &mut budget);
         if budget > 0 {
+            self.save_padding(&mut budget);
             self.save_names(state, &mut budget);
             self.save_expiring(state, &mut budget);
             self.save_clients(state, &mut budget);
@@ -303,6 +340,16 @@ impl Table {
         out.put_uint(dense.map_or(rows.len() as u64, |_| DENSE), 2);
         rows.iter().for_each(|coupon| out.put_uint(coupon.id.into(), 4));
         dense.inspect(|dense| out.extend_from_slice(dense.bytes()));
+        self.lists.start += 1;
+    }
+
+    /// Writes the current word of marks for the audit, unless it has none, and moves on.
+    fn put_unaudited(&mut self, state: &State, out: &mut Vec<u8>) {
+        let marks = state.kinds[self.kind].unaudited.word(self.lists.start);
+        if marks != [0; 2] {
+            out.put_uint(self.lists.start.into(), 4);
+            marks.into_iter().for_each(|marks| out.put_uint(marks, 8));
+        }
         self.lists.start += 1;
     }
 

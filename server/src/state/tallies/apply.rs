@@ -2,9 +2,9 @@
 
 use super::Coupon;
 use crate::memory::Lookup;
-use crate::state::expiring::{Item, MAX_ITEMS};
+use crate::state::expiring::{Item, Key, MAX_ITEMS};
 use crate::state::kinds::KindNumber;
-use crate::state::{Growth, KindType, Outcome, State};
+use crate::state::{Growth, Outcome, State};
 use crate::stored::{How, Op, Tally};
 
 /// Operations whose targets are looked up together.
@@ -19,6 +19,12 @@ pub struct TallyChange {
     pub new: i64,
     pub fingerprint_step: u64,
     pub coupon: Option<Coupon>,
+}
+
+/// Recent views go by their target's number, and outlive a purge. An item with this key voids
+/// those before it.
+fn handover(target: u32) -> Key {
+    [1 << 32 | u64::from(target), 0]
 }
 
 impl How<'_> {
@@ -103,29 +109,25 @@ impl State {
         };
         let names = &mut self.kinds[kind];
         let start = names.window.start(self.clock);
-        if (lookup.number.is_none() && names.targets.is_full())
-            || (window > 0 && !names.viewers.make_room(start, MAX_ITEMS))
+        let is_new = lookup.number.is_none();
+        let hands_over = is_new && names.window.length > 0 && names.targets.has_free_numbers();
+        let items = u32::from(hands_over) + u32::from(window > 0);
+        if (is_new && names.targets.is_full())
+            || (items > 0 && !names.viewers.make_room(start, MAX_ITEMS + 1 - items))
         {
             return Err(Outcome::TooManyNames);
         }
-        let target = match lookup.number {
-            Some(target) => target,
-            // Recent views go by number, and may outlive a purge.
-            None if names.kind_type == KindType::Views => {
-                names.targets.append(lookup, tally.target)
-            }
-            None => names.targets.add(lookup, tally.target),
-        };
+        let target = lookup.number.unwrap_or_else(|| names.targets.add(lookup, tally.target));
+        let item = |key| Item { key, expires: self.clock, words: [0; 2] };
+        if hands_over {
+            names.viewers.supersede(item(handover(target)));
+        }
         if let How::Bump { .. } | How::View { .. } = tally.how {
             names.pulse.add(self.stamp.time, target, value - old);
         }
         if let (Some(viewer), 1..) = (viewer, window) {
             names.viewers.expire(start, 2);
-            names.viewers.push(Item {
-                key: [target.into(), viewer],
-                expires: self.clock,
-                words: [0; 2],
-            });
+            names.viewers.supersede(item([target.into(), viewer]));
         }
 
         self.store_tally(kind, target, value, viewer.map(Coupon::of));
@@ -134,7 +136,7 @@ impl State {
             How::Set(_) => Outcome::Done,
             How::Load { sketch, .. } => {
                 let grew = self.join_sketch(kind, target, sketch.unwrap_or_default());
-                Outcome::Value((grew || lookup.number.is_none()).into())
+                Outcome::Value((grew || is_new).into())
             }
             How::View { .. } => {
                 self.shards.tidy_home(target);
@@ -175,7 +177,11 @@ impl State {
     fn viewed_lately(&self, kind: KindNumber, target: u32, viewer: u64, window: u64) -> bool {
         let names = &self.kinds[kind];
         let start = names.window.with_length(window, self.clock).start(self.clock);
-        names.viewers.find([target.into(), viewer], |view| view.expires > start).is_some()
+        let viewers = &names.viewers;
+        viewers.find([target.into(), viewer], |view| view.expires > start).is_some_and(|view| {
+            let handover = viewers.find(handover(target), |_| true);
+            handover.is_none_or(|handover| viewers.precedes(handover, view))
+        })
     }
 
     pub(in crate::state) fn tally_growth(&self, tally: &Tally<'_>) -> Growth {

@@ -1,6 +1,8 @@
 //! What is hard to bring about from outside: writes between every two slices of a scan.
 
+mod flags;
 mod moderation;
+mod purges;
 
 use std::num::NonZeroU32;
 
@@ -95,9 +97,8 @@ fn scan<S: Scan>(
     loop {
         between(state);
         let journal = state.take_journal();
-        if journal.is_upset {
-            scan = new(state);
-        } else if scan.advance(state, &journal) {
+        assert!(!journal.is_upset);
+        if scan.advance(state, &journal) {
             state.stop_journal();
             return scan;
         }

@@ -23,7 +23,7 @@ fn names() -> Vec<String> {
     (0..14_000).map(|n| if n % 2 == 0 { n.to_string() } else { format!("id-{n}") }).collect()
 }
 
-fn like<'a>(kind: Kind<'a>, target: Id<'a>, user: Id<'a>) -> Vote<'a> {
+pub fn like<'a>(kind: Kind<'a>, target: Id<'a>, user: Id<'a>) -> Vote<'a> {
     Vote { kind, target, user, liked: true, at: None, token: None, import: None }
 }
 
@@ -66,7 +66,7 @@ fn random_op<'a>(random: &mut Rng, names: &'a [String], moderation: u32) -> Op<'
 }
 
 /// Applies one entry to each state, which must give the same outcomes and events.
-fn apply(states: &mut [&mut State], ops: &[Op<'_>]) -> Vec<Outcome> {
+pub fn apply(states: &mut [&mut State], ops: &[Op<'_>]) -> Vec<Outcome> {
     let mut writer = OpWriter::default();
     ops.iter().for_each(|op| writer.push(op));
     assert_eq!(read_ops(Fields(writer.bytes())).as_deref(), Ok(ops));
@@ -91,7 +91,7 @@ fn write(
     apply(states, &(0..ops).map(|_| random_op(random, names, moderation)).collect::<Vec<_>>());
 }
 
-fn exported(exporter: Exporter) -> Vec<String> {
+pub fn exported(exporter: Exporter) -> Vec<String> {
     let mut replies = Replies::new(Dialect::Binary);
     (0..)
         .zip(&exporter.pages)
@@ -252,6 +252,31 @@ fn an_audit_repairs_each_form_of_damage() {
     apply(&mut [&mut state], &[Op::Vote(like(KINDS[0], id(&names, 1), id(&names, 9)))]);
     let recent = audit(&mut state, false, |_| ());
     assert_eq!((recent.checked, recent.repaired()), (1, 1));
+}
+
+#[test]
+fn a_snapshot_keeps_what_is_left_to_audit() {
+    let mut state = State::new(shards(2));
+    let likes = |state: &mut State, targets: std::ops::Range<u64>| {
+        let vote = |target| {
+            Op::Vote(like(KINDS[0], Id::Number(target), Id::Number(10_000 + state.events.events)))
+        };
+        let ops = Vec::from_iter(targets.map(vote));
+        apply(&mut [state], &ops);
+    };
+    let left = |state: &mut State, between: &dyn Fn(&mut State)| {
+        let mut saver = scan(state, Saver::new, between);
+        saver.finish(state);
+        audit(&mut load(&saver.chunks, 3).unwrap(), false, |_| ()).checked
+    };
+    likes(&mut state, 0..5_000);
+    audit(&mut state, false, |_| ());
+    assert_eq!(left(&mut state, &|_| ()), 0);
+    likes(&mut state, 1_000..3_000);
+    assert_eq!(left(&mut state, &|_| ()), 2_000);
+    assert!(!Audit::new(false).advance(&mut state));
+    assert_eq!(left(&mut state, &|_| ()), 2_000, "amid an audit");
+    assert_eq!(left(&mut state, &|state| likes(state, 9_000..9_001)), 2_001);
 }
 
 #[test]
