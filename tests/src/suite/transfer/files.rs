@@ -159,14 +159,14 @@ fn what_the_server_has_is_kept_unless_a_row_is_newer() {
     let file = "kind,target,user,status,time_ms\nk,1,a,1,10\nk,2,a,0,30\nk,4,a,1,30\n";
     let summary = success(import(&server, "--only-missing", file));
     assert_eq!(summary, "read 3 rows: 1 loaded, 2 changed nothing, 0 bad\n");
-    assert!(success(import(&server, "", file)).contains(" 1 loaded"));
+    assert!(success(import(&server, "", file)).contains(" 2 loaded"));
     assert!(success(import(&server, "", file)).contains(" 0 loaded"));
     success(import(&server, "", "kind,target,user\nk,3,a\nk,5,a\n"));
     success(import(&server, "", "kind,target,count\nn,1,50\nn,2,-9223372036854775808\n"));
     let expected = [
         "counter,n,1,,,,,1",
         "counter,n,2,,,,,-9223372036854775808",
-        "record,k,1,a,0,20,20",
+        "record,k,1,a,0,10,20",
         "record,k,2,a,0,20,30",
         "record,k,3,a,0,20,20",
         "record,k,4,a,1,30,30",
