@@ -124,6 +124,7 @@ fn the_samples_hold_every_operation_and_every_kind_of_chunk() {
         while let Some(chunk) = reader.next_chunk().unwrap() {
             sections.insert(chunk[0]);
         }
-        assert_eq!(sections, (1..=18).collect(), "{sample}");
+        // 20 is padding, which needs more names than one slice writes.
+        assert_eq!(sections, (1..=19).chain([21]).collect(), "{sample}");
     }
 }

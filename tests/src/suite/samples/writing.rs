@@ -87,8 +87,9 @@ fn write_everything(server: &mut Server) {
     // In a second epoch.
     start(server);
     let flag = server.ask("FLAGS").at(2).at(0).at(0).to_string();
-    ask_all(server, &format!("DISMISS {flag}\nSNAPSHOT"));
+    ask_all(server, &format!("DISMISS {flag}\nBUMP brief 1\nSNAPSHOT"));
     ask_all(server, "LIKE post 1 gus\nUNLIKE post 1 ann\nBUMP plays 1\nVIEW video 1 gus");
+    ask_all(server, "PURGE KIND brief");
     ask_all(server, "PURGE USER gone\nPURGE TARGET post 9\nPURGE KIND doomed");
     write_replies(server, include_str!("questions.txt"));
     server.stop();
