@@ -126,7 +126,8 @@ class Server:
 
     def tool(self, arguments: str) -> list[str]:
         """A subcommand that talks to this server, on the other core."""
-        return ["taskset", "-c", LOAD_CORE, str(PLAUDIT), *arguments.split(), "--addr", self.address]
+        name, *rest = arguments.split()
+        return ["taskset", "-c", LOAD_CORE, str(PLAUDIT), name, "--addr", self.address, *rest]
 
     def begin_bench(self, arguments: str) -> subprocess.Popen[bytes]:
         command = self.tool(f"bench --json --layout {self.layout} {arguments}")

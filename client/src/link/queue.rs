@@ -14,6 +14,10 @@ use tokio::sync::oneshot;
 
 use crate::{Cause, Error, Result};
 
+/// The server keeps replies until a `SEQUENCE` says that they have arrived. One with every write
+/// would double the requests of a caller that waits for each.
+const STALE_REPLIES: u64 = 16;
+
 #[derive(Debug, Default)]
 pub struct Queue {
     /// Who the server knows this client's writes by. Without it, nothing is ever resent.
@@ -30,6 +34,9 @@ pub struct Queue {
     checked: usize,
     /// For each unanswered `SEQUENCE`, what `answered` will be when its reply comes.
     sequences: VecDeque<u64>,
+    /// On the present connection: the number that the server will give the next write, and the
+    /// `answered` that it was last told.
+    numbering: Option<(u64, u64)>,
     answered: u64,
     next_number: u64,
     scratch: Vec<u8>,
@@ -140,14 +147,16 @@ impl Queue {
         else {
             return;
         };
-        let mut expected = None;
+        self.numbering.take_if(|(_, told)| answered - *told >= STALE_REPLIES);
+        let mut is_resending = false;
         for call in self.calls.range_mut(self.sent.0..) {
             if call.number - answered >= UNANSWERED_WRITES {
                 break;
             }
             if let (Some(client), Class::Write) = (&self.client, call.class)
-                && expected.replace(call.number + 1) != Some(call.number)
+                && self.numbering.is_none_or(|(next, _)| next != call.number)
             {
+                self.numbering = Some((call.number, answered));
                 let age = |sent| {
                     wall.duration_since(sent)
                         .unwrap_or_default()
@@ -155,17 +164,23 @@ impl Queue {
                         .as_millis() as u64
                 };
                 let age = first_sent.filter(|_| call.sends > 0).map(age);
+                is_resending |= age.is_some();
                 binary::put_request(
                     out,
                     &Request::Sequence { client: client.into(), first: call.number, answered, age },
                 );
                 self.sequences.push_back(self.answered + self.sent.0 as u64);
             }
+            if let (Some((next, _)), Class::Write) = (&mut self.numbering, call.class) {
+                *next += 1;
+            }
             out.extend_from_slice(&self.frames[self.sent.1..][..call.bytes]);
             self.sent = (self.sent.0 + 1, self.sent.1 + call.bytes);
             call.sends += 1;
             call.first_sent.get_or_insert(wall);
         }
+        // That age is not the later writes'.
+        self.numbering.take_if(|_| is_resending);
     }
 
     /// Hands a reply to its caller. An error means that the connection is of no more use.
@@ -231,7 +246,7 @@ impl Queue {
                 call.fail(cause.clone());
             }
         }
-        (self.sent, self.trouble) = ((0, 0), Some(cause));
+        (self.sent, self.numbering, self.trouble) = ((0, 0), None, Some(cause));
         self.sequences.clear();
         self.drop_abandoned();
     }

@@ -7,6 +7,7 @@
 //! The rest of a row is its value less the base, above the high bits of its id. Keeping the low
 //! bits together lets a search for an id test 32 rows per cache line.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use wide::u16x32;
@@ -34,6 +35,14 @@ const LANES: usize = 32;
 pub struct Row {
     pub value: u64,
     pub id: u32,
+}
+
+impl Row {
+    /// Orders as the row does, and compares without a branch.
+    #[inline(always)]
+    fn key(self) -> u128 {
+        u128::from(self.value) << 64 | u128::from(self.id)
+    }
 }
 
 /// A block's place and shape, in the low 62 bits. From the lowest: rows (10), width (4), high id
@@ -118,6 +127,18 @@ impl Block {
             prefetch(start.wrapping_add(line));
             prefetch(start.wrapping_add(line + CACHE_LINE));
             line += 2 * CACHE_LINE;
+        }
+    }
+
+    /// Prefetches all of a sorted block if `row` belongs before its end, since an insert then
+    /// searches it and moves much of it. Its last row should be in the cache.
+    #[inline(always)]
+    pub fn prefetch_if_late(self, arena: &Arena, row: Row) {
+        if self.len() > 0 && self.rows(arena).get(self.len() - 1).value > row.value {
+            let start = self.start(arena);
+            (CACHE_LINE..self.size())
+                .step_by(CACHE_LINE)
+                .for_each(|line| prefetch(start.wrapping_add(line)));
         }
     }
 
@@ -361,7 +382,7 @@ impl Rows<'_> {
     /// In sorted rows, how many come before `row`. Most rows go at the end, so that is tried first.
     #[inline(always)]
     pub fn count_before(&self, row: Row) -> usize {
-        let (mut low, mut high) = (0, self.len());
+        let (mut low, high) = (0, self.len());
         if high == 0 || self.get(high - 1) < row {
             return high;
         }
@@ -369,10 +390,12 @@ impl Rows<'_> {
         if high > 8 && self.get(high - 4) < row {
             low = high - 3;
         }
-        high -= 1;
-        while low < high {
-            let middle = (low + high) / 2;
-            (low, high) = if self.get(middle) < row { (middle + 1, high) } else { (low, middle) };
+        // The answer is among `places` from `low` on. Which half is as good as random.
+        let mut places = high - low;
+        while places > 1 {
+            let (half, probe) = (places / 2, self.get(low + places / 2 - 1));
+            low += select_unpredictable(probe.key() < row.key(), half, 0);
+            places -= half;
         }
         low
     }

@@ -376,6 +376,12 @@ impl Lists<ByTime> {
         is_new
     }
 
+    /// A step after [`prefetch_rows`](Self::prefetch_rows), for a row that may be out of order.
+    #[inline(always)]
+    pub fn prefetch_if_late(&self, arena: &Arena, list: u32, row: Row) {
+        self.block_of(list, row).prefetch_if_late(arena, row);
+    }
+
     /// Prefetches the newest rows of the block in which a page starts.
     #[inline(always)]
     pub fn prefetch_page(&self, arena: &Arena, list: u32, before: Row) {

@@ -27,6 +27,7 @@ pub struct Arguments {
     /// Requests in all
     #[arg(long, default_value_t = 1_000_000)]
     requests: usize,
+    /// Connections that share the requests
     #[arg(long, default_value = "16")]
     connections: NonZeroUsize,
     /// Requests that a connection sends before it waits for their replies
@@ -35,6 +36,7 @@ pub struct Arguments {
     /// Hold the load to this many requests a second
     #[arg(long)]
     rate: Option<NonZeroUsize>,
+    /// How to talk to the server
     #[arg(long, value_enum, default_value_t = Protocol::Resp)]
     protocol: Protocol,
     /// The commands to send; all but `plaudit` are for Redis

@@ -13,13 +13,16 @@ const YEAR: u64 = 365 * 24 * 3600 * 1000;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Shape {
+    /// What to send
     #[arg(value_enum, default_value_t = Work::Like)]
     work: Work,
     /// The kind to write to and read from
     #[arg(long, default_value = "bench")]
     pub kind: String,
+    /// How many users there are to draw from
     #[arg(long, default_value = "200000")]
     users: NonZeroU64,
+    /// How many targets there are to draw from
     #[arg(long, default_value = "1000000")]
     targets: NonZeroU64,
     /// Exponent of the power law of user activity; 0 is flat
@@ -28,8 +31,10 @@ pub struct Shape {
     /// Exponent of the power law of target popularity; 0 is flat
     #[arg(long, default_value_t = 0.8)]
     target_skew: f64,
+    /// The form of the ids
     #[arg(long, value_enum, default_value_t = Ids::Numbers)]
     ids: Ids,
+    /// When the likes were made
     #[arg(long, value_enum, default_value_t = Times::Server)]
     times: Times,
     /// Share of the writes that cancel a recent like
@@ -41,6 +46,7 @@ pub struct Shape {
     /// Send each user's DEVICE and IP with a like, for the abuse rules
     #[arg(long)]
     sources: bool,
+    /// Another seed gives other requests on the same users and targets
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }

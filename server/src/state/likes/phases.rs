@@ -143,6 +143,9 @@ fn change_users(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) {
         for ballot in &*group {
             part.users.prefetch_record(arena, ballot.user.list, ballot.like(now));
         }
+        for ballot in group.iter().filter(|ballot| ballot.vote.at.is_some()) {
+            part.users.timelines.prefetch_if_late(arena, ballot.user.list, ballot.like(now));
+        }
         for ballot in group {
             let (like, list) = (ballot.like(now), ballot.user.list);
             let is_plain = ballot.vote.liked
@@ -192,6 +195,9 @@ fn change_targets(shard: &mut Shard, ballots: &mut [&mut Ballot<'_>], now: u64) 
             if !ballot.vote.liked {
                 part.targets.uncounted.prefetch_rows(arena, ballot.target.list, row, true);
             }
+        }
+        for ballot in group.iter().filter(|ballot| ballot.vote.at.is_some()) {
+            part.targets.timelines.prefetch_if_late(arena, ballot.target.list, ballot.like(now));
         }
         for Ballot { change, target, in_bucket, count, .. } in group {
             *count = part.change_home(arena, target.list, change, *in_bucket);
