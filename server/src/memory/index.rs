@@ -85,7 +85,7 @@ impl Index {
         let position = self.piece_of(hash);
         let piece = &mut self.pieces[position];
         piece.put(hash, number);
-        if piece.used as usize * 5 > piece.len() * 4 - 5 {
+        if piece.used as usize * 6 > piece.len() * 5 - 6 {
             self.grow(position, keys);
         }
     }
@@ -93,7 +93,7 @@ impl Index {
     /// Makes room for `keys` in an empty index.
     pub fn reserve(&mut self, keys: usize) {
         if keys > SINGLE_PIECE_SLOTS {
-            self.pieces = spread(keys * 21 / 16, 0);
+            self.pieces = spread(keys * 5 / 4, 0);
         }
     }
 
@@ -106,7 +106,7 @@ impl Index {
             numbers[count] = (slot & old.mask).wrapping_sub(1);
             count += usize::from(slot != 0);
         }
-        let (slots, mask) = (old.len() * 3 / 2, old.mask);
+        let (slots, mask) = (old.len() * 7 / 5, old.mask);
         if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
             self.pieces = spread(slots * 2, mask);
         } else {
@@ -145,7 +145,7 @@ impl Index {
 /// Pieces of staggered sizes, so that they do not all grow at the same moment.
 fn spread(slots: usize, mask: u32) -> Box<[Piece]> {
     let least = slots / PIECES;
-    (0..PIECES).map(|piece| Piece::new(least + least * piece / PIECES / 2, mask)).collect()
+    (0..PIECES).map(|piece| Piece::new(least + least * piece / PIECES * 2 / 5, mask)).collect()
 }
 
 impl Piece {

@@ -142,8 +142,7 @@ async fn the_buffer_merges_bumps_and_reports_failures() {
     let (buffer, mut commands) = (BumpBuffer::new(&client, Duration::MAX), commands(&server));
     (0..9_000).for_each(|bump| buffer.bump("plays", bump % 3, 2));
     buffer.flush().await.unwrap();
-    // The bumps, and the command that numbers them.
-    assert_eq!(commands(), 3 + 1);
+    assert_eq!(commands(), 3);
     buffer.bump("plays", 0, i64::MAX);
     buffer.bump("plays", 0, 1);
     assert!(

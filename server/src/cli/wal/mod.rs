@@ -87,7 +87,10 @@ fn verify(store: &Store) -> anyhow::Result<()> {
         "found damage; `plaudit wal repair` says what can be kept"
     );
     if let removed @ 1.. = store.removed_events(&findings)? {
-        writeln!(stdout(), "the first {removed} events were removed from the history, or are in an archive")?;
+        writeln!(
+            stdout(),
+            "the first {removed} events were removed from the history, or are in an archive"
+        )?;
     }
     let tail = findings.tail.context("there is no log")?;
     if tail.torn_bytes > 0 {

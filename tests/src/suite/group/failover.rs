@@ -252,3 +252,22 @@ fn clients_at_the_limit_do_not_keep_nodes_from_each_other() {
     group.kill(leader);
     assert_eq!(crowd[0].ask("BUMP stock 1").int(), 1);
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_leader_whose_disk_hangs_hands_over() {
+    let group = Group::start(3, "");
+    let (old, node) = (group.leader(), &group[group.follower()]);
+    let delay = "-f -o /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=100s -p";
+    let mut strace = std::process::Command::new("strace");
+    strace.args(delay.split(' ')).arg(group[old].pid().as_raw_nonzero().to_string());
+    let mut strace = strace.spawn().unwrap();
+    let mut bumps = 0;
+    eventually("another node leads", || {
+        bumps += 1;
+        assert_eq!(node.ask("BUMP stock 1").int(), bumps);
+        node.info_text("leader_id").parse().is_ok_and(|leader: u8| leader != old)
+    });
+    _ = (strace.kill(), strace.wait());
+    group.await_agreement();
+}

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use plaudit_client::Options;
 use plaudit_client::blocking::Client;
+use plaudit_protocol::Value;
 use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 use rustix::process::Signal;
 
 use super::gate::Cut;
 use super::rig::Group;
-use crate::harness::meanwhile;
+use crate::harness::{eventually, meanwhile};
 
 /// Callers move on to the next target after so many calls, which keeps the search short.
 const CALLS_PER_TARGET: u64 = 100;
@@ -159,7 +160,7 @@ fn fault(group: &mut Group, random: &mut Rng) {
     let node = if random.bool() { leader } else { random.choice(&all).copied().unwrap() };
     let (others, lasts) = (group.others(node), Duration::from_millis(random.u64(200..2_500)));
     let to_others = |cut: fn(u8, u8) -> Cut| others.iter().map(move |&other| cut(node, other));
-    let (mut killed, kind) = (Vec::new(), random.u8(..12));
+    let (mut killed, kind) = (Vec::new(), random.u8(..13));
     match kind {
         0 | 1 => killed.push(node),
         2 => killed.extend(if random.bool() { all } else { vec![node, others[0]] }),
@@ -169,6 +170,10 @@ fn fault(group: &mut Group, random: &mut Rng) {
         8 => group.network.set(to_others(|node, other| Cut::Bytes(other, node))),
         9 => group.network.set(to_others(Cut::Calls)),
         10 => group.network.set(to_others(Cut::Bytes).take(1)),
+        11 => {
+            group.wipe(node);
+            killed.push(node);
+        }
         _ => {
             group.stop(node);
             killed.push(node);
@@ -179,6 +184,13 @@ fn fault(group: &mut Group, random: &mut Rng) {
     killed.into_iter().for_each(|node| group.restart(node));
     group[node].signal(Signal::CONT);
     group.network.set([]);
+    if kind == 11 {
+        // Or the next fault could take a second copy of the same writes.
+        eventually("the node has the data again", || {
+            !matches!(group[node].ask("KINDS"), Value::Error(_))
+        });
+        group.await_voters(&group.all());
+    }
     std::thread::sleep(Duration::from_millis(random.u64(..500)));
 }
 
@@ -201,7 +213,7 @@ fn run(size: u8) {
     let client = group.client();
     for target in 0..=history.made.load(Relaxed) / CALLS_PER_TARGET {
         for ask in (0..USERS).map(|user| Ask::Feed { user }).chain([Ask::Count]) {
-            crate::harness::eventually("a read is answered", || history.call(&client, target, ask));
+            eventually("a read is answered", || history.call(&client, target, ask));
         }
     }
     group.await_agreement();
