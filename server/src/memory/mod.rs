@@ -12,6 +12,7 @@ mod names;
 pub use arena::Arena;
 pub use block::{Row, Rows, VALUE_BITS};
 pub use column::Column;
+pub use hints::prefetch;
 pub use index::Index;
 pub use lists::{ById, ByTime, Lists, Relocate};
 pub use names::{Lookup, Names};

@@ -35,6 +35,9 @@ pub(super) struct Waiting {
     only_open: bool,
 }
 
+/// A source's users to flag, and whether a flag was raised before.
+type Crowd = (Vec<Liker>, bool);
+
 /// A like's ids.
 struct Ids<'a> {
     kind: Kind<'a>,
@@ -76,8 +79,7 @@ fn spills<T: Copy>(part: &mut Part<T>, key: u64, limit: u32, now: u32) -> bool {
 }
 
 impl Rules {
-    /// Takes note of new likes, each with its user's number. A loop for each rule lets the cache
-    /// misses of one like overlap the next one's.
+    /// Takes note of new likes, each with its user's number.
     pub(super) fn observe(&self, likes: &[(&Watched, u32)], ids: &[u8], now: u32, engine: &Engine) {
         self.forget_closed(now, engine);
         for &(like, _) in likes.iter().filter(|(like, _)| !like.is_charged) {
@@ -95,30 +97,53 @@ impl Rules {
                 );
             }
         }
+        for like in self.spikes(likes, now) {
+            self.find_spike(like.target, &like.ids(ids), engine);
+        }
+        for (key, like, (likers, only_open)) in self.crowds(likes, now) {
+            self.find_crowd(key, like, &like.ids(ids), &likers, only_open, engine);
+        }
+    }
+
+    /// Counts the likes for their targets, and gives those that pass the limit.
+    fn spikes<'a>(&self, likes: &[(&'a Watched, u32)], now: u32) -> Vec<&'a Watched> {
+        let (mut targets, mut spikes) = (self.targets.lock(), Vec::new());
         for &(like, _) in likes {
             let Some(limit) = like.limits.of(Rule::TargetLikes) else { continue };
-            let mut part = self.targets.part(like.target);
+            let part = targets.part_mut(like.target);
             part.add(like.target, now, ());
-            if spills(&mut part, like.target, limit, now) {
-                drop(part);
-                self.find_spike(like.target, &like.ids(ids), engine);
-            }
+            spikes.extend(spills(part, like.target, limit, now).then_some(like));
+        }
+        spikes
+    }
+
+    /// Counts the likes for their sources, and gives each crowd with its key and its last like.
+    fn crowds<'a>(&self, likes: &[(&'a Watched, u32)], now: u32) -> Vec<(u64, &'a Watched, Crowd)> {
+        let (mut sources, mut crowds) = (self.sources.lock(), Vec::new());
+        // Unlike the other windows, this has too many counters to stay cached.
+        for key in likes.iter().flat_map(|(like, _)| like.sources) {
+            sources.part_mut(key).prefetch(key);
         }
         for &(like, number) in likes {
             let Some(limit) = like.limits.of(Rule::SourceUsers) else { continue };
             for key in like.sources.into_iter().filter(|&key| key != 0) {
                 let liker = Liker { number, check: like.check };
-                if let Some((likers, only_open)) = self.crowd(key, liker, limit, now) {
-                    self.find_crowd(key, like, &like.ids(ids), &likers, only_open, engine);
-                }
+                let crowd = Self::crowd(sources.part_mut(key), key, liker, limit, now);
+                crowds.extend(crowd.map(|crowd| (key, like, crowd)));
             }
         }
+        crowds
     }
 
-    /// Adds a user to a source's. Gives those to flag, and whether a flag was raised before.
+    /// Adds a user to a source's.
     #[inline(always)]
-    fn crowd(&self, key: u64, liker: Liker, limit: u32, now: u32) -> Option<(Vec<Liker>, bool)> {
-        let mut part = self.sources.part(key);
+    fn crowd(
+        part: &mut Part<Liker>,
+        key: u64,
+        liker: Liker,
+        limit: u32,
+        now: u32,
+    ) -> Option<Crowd> {
         if part.mark_of(key, now).is_some() {
             part.mark(key, now, MILLIS);
             return Some((vec![liker], true));
@@ -208,10 +233,9 @@ impl Rules {
         loop {
             tokio::time::sleep(INTERVAL).await;
             let now = self.now();
-            self.remembered.set(
-                (self.users.expire(now) + self.sources.expire(now) + self.targets.expire(now))
-                    as u64,
-            );
+            let sources = self.sources.lock().expire(now);
+            self.remembered
+                .set((self.users.expire(now) + sources + self.targets.lock().expire(now)) as u64);
             self.forget_closed(now, engine);
             let mut findings = Vec::from_iter(std::mem::take(&mut *self.findings.lock()));
             // Only a source's flag gains from hearing more.
@@ -232,7 +256,9 @@ impl Rules {
                     match outcomes.get(position) {
                         Some(&Outcome::Value(id @ 1..)) => self.note_flag(id as u64, rule, key),
                         // Without a flag to add its users to, a source is counted again.
-                        _ if rule == Rule::SourceUsers => self.sources.part(key).mark(key, now, 0),
+                        _ if rule == Rule::SourceUsers => {
+                            self.sources.lock().part_mut(key).mark(key, now, 0)
+                        }
                         _ => {}
                     }
                 }

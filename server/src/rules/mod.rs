@@ -33,8 +33,8 @@ pub struct Rules {
     /// no allowance.
     users: Window<u32>,
     /// The users of each source on each target. A mark is on a pair that has a flag.
-    sources: Window<Liker>,
-    targets: Window<()>,
+    sources: Mutex<Window<Liker>>,
+    targets: Mutex<Window<()>>,
     /// The last turn's number, and the turns whose likes may yet prove to be repeats.
     turns: Mutex<(u32, BTreeSet<u32>)>,
     findings: Mutex<Findings>,
@@ -58,8 +58,8 @@ impl Rules {
             started: Instant::now(),
             hasher: ahash::RandomState::new(),
             users: Window::default(),
-            sources: Window::default(),
-            targets: Window::default(),
+            sources: Mutex::default(),
+            targets: Mutex::default(),
             turns: Mutex::default(),
             findings: Mutex::default(),
             raised: Mutex::default(),

@@ -42,8 +42,8 @@ impl Rules {
             self.findings.lock().remove(&(rule, key));
             match rule {
                 Rule::UserLikes => self.users.part(key).forget(key, now),
-                Rule::SourceUsers => self.sources.part(key).forget(key, now),
-                Rule::TargetLikes => self.targets.part(key).forget(key, now),
+                Rule::SourceUsers => self.sources.lock().part_mut(key).forget(key, now),
+                Rule::TargetLikes => self.targets.lock().part_mut(key).forget(key, now),
             }
         }
     }

@@ -9,18 +9,21 @@ use std::collections::VecDeque;
 use ahash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::memory::prefetch;
+
 pub const MILLIS: u32 = 60_000;
 /// Each has a lock of its own, and grows by itself.
 const PARTS: usize = 64;
 const LEAST_CELLS: usize = 16;
+const AHEAD_BYTES: usize = 128;
 /// In place of the key of an item that was removed.
 const REMOVED: u64 = 0;
 
 #[derive(Debug)]
-pub struct Window<T>(Box<[Mutex<Part<T>>; PARTS]>);
+pub struct Window<T: Copy>(Box<[Mutex<Part<T>>; PARTS]>);
 
 #[derive(Debug)]
-pub struct Part<T> {
+pub struct Part<T: Copy> {
     items: VecDeque<Item<T>>,
     /// The serial number of the first item. They wrap.
     first: u32,
@@ -31,8 +34,10 @@ pub struct Part<T> {
     marks: HashMap<u64, u32>,
 }
 
+/// Packed, since fresh memory for these is much of what the rules cost.
 #[derive(Clone, Copy, Debug)]
-struct Item<T> {
+#[repr(C, packed(4))]
+struct Item<T: Copy> {
     key: u64,
     time: u32,
     /// The serial number of the cell's item before this, if its count reaches that far.
@@ -52,6 +57,11 @@ pub enum Then {
     GoOn,
     Remove,
     RemoveAndStop,
+}
+
+#[inline(always)]
+fn part_of(key: u64) -> usize {
+    (key >> 56) as usize % PARTS
 }
 
 /// The milliseconds from `now` until `time`, if that is still to come. Times wrap.
@@ -77,7 +87,13 @@ impl<T: Copy> Window<T> {
     /// Keys are hashes, and never zero.
     #[inline(always)]
     pub fn part(&self, key: u64) -> MutexGuard<'_, Part<T>> {
-        self.0[(key >> 56) as usize % PARTS].lock()
+        self.0[part_of(key)].lock()
+    }
+
+    /// For a caller that has locked the whole window, which is cheaper for many keys.
+    #[inline(always)]
+    pub fn part_mut(&mut self, key: u64) -> &mut Part<T> {
+        self.0[part_of(key)].get_mut()
     }
 
     pub fn clear_marks(&self) {
@@ -96,6 +112,11 @@ impl<T: Copy> Part<T> {
         (key >> 8) as usize & (self.cells.len() - 1)
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, key: u64) {
+        prefetch(&self.cells[self.cell_of(key)]);
+    }
+
     /// At least as many as the key has items.
     #[inline(always)]
     pub fn bound(&self, key: u64) -> u32 {
@@ -105,7 +126,9 @@ impl<T: Copy> Part<T> {
     #[inline(always)]
     pub fn add(&mut self, key: u64, time: u32, detail: T) {
         let previous = self.link(key, self.items.len());
-        self.items.push_back(Item { key, time, previous, detail });
+        let item: *const _ = self.items.push_back_mut(Item { key, time, previous, detail });
+        // The processor cannot follow so many parts' ends by itself.
+        prefetch(item.wrapping_byte_add(AHEAD_BYTES));
     }
 
     #[inline(always)]
