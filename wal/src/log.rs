@@ -39,6 +39,8 @@ pub struct Log {
     vouched: u64,
     poisoned: bool,
     buffer: Vec<u8>,
+    /// Never written, so it takes no memory.
+    zeros: Vec<u8>,
 }
 
 impl Log {
@@ -70,6 +72,7 @@ impl Log {
             vouched: tail.segment - 1,
             poisoned: false,
             buffer: Vec::new(),
+            zeros: vec![0; options.padding_bytes],
         })
     }
 
@@ -164,7 +167,7 @@ impl Log {
         // Ahead of large entries, writing every byte twice would cost more than it saves.
         if end > self.padded && self.buffer.len() < padding_bytes / 16 && end < segment_bytes {
             // Only speed depends on this; a real shortage of room fails the entry's own write.
-            if self.file.write_at(&vec![0; padding_bytes], end).is_ok() {
+            if self.file.write_at(&self.zeros, end).is_ok() {
                 self.padded = end + padding_bytes as u64;
             }
         }

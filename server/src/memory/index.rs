@@ -28,6 +28,21 @@ impl<F: Fn(u32) -> u64> Keys for F {
 #[derive(Debug)]
 pub struct Index {
     pieces: Box<[Piece]>,
+    packing: Packing,
+}
+
+/// In sixtieths: how full a piece gets, and how large it then becomes.
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    load: usize,
+    growth: usize,
+}
+
+impl Packing {
+    /// About 6 bytes a key, for keys that have little else stored with them.
+    pub const TIGHT: Self = Self { load: 50, growth: 84 };
+    /// About 8, and adding keys takes half as long.
+    pub const ROOMY: Self = Self { load: 43, growth: 120 };
 }
 
 /// Open addressing with linear probing. A slot is zero, or holds a number plus one in the bits of
@@ -48,11 +63,15 @@ const BUCKET: usize = 8;
 
 impl Default for Index {
     fn default() -> Self {
-        Self { pieces: Box::new([Piece::new(BUCKET, 0)]) }
+        Self::new(Packing::TIGHT)
     }
 }
 
 impl Index {
+    pub fn new(packing: Packing) -> Self {
+        Self { pieces: Box::new([Piece::new(BUCKET, 0)]), packing }
+    }
+
     #[inline(always)]
     fn piece_of(&self, hash: u64) -> usize {
         (hash >> 56) as usize & (self.pieces.len() - 1)
@@ -85,7 +104,7 @@ impl Index {
         let position = self.piece_of(hash);
         let piece = &mut self.pieces[position];
         piece.put(hash, number);
-        if piece.used as usize * 6 > piece.len() * 5 - 6 {
+        if (piece.used as usize + 1) * 60 > piece.len() * self.packing.load {
             self.grow(position, keys);
         }
     }
@@ -93,7 +112,7 @@ impl Index {
     /// Makes room for `keys` in an empty index.
     pub fn reserve(&mut self, keys: usize) {
         if keys > SINGLE_PIECE_SLOTS {
-            self.pieces = spread(keys * 5 / 4, 0);
+            self.pieces = self.spread(keys * 63 / self.packing.load, 0);
         }
     }
 
@@ -106,20 +125,27 @@ impl Index {
             numbers[count] = (slot & old.mask).wrapping_sub(1);
             count += usize::from(slot != 0);
         }
-        let (slots, mask) = (old.len() * 7 / 5, old.mask);
-        if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
-            self.pieces = spread(slots * 2, mask);
-        } else {
-            self.pieces[position] = Piece::new(slots, mask);
-        }
+        let (slots, mask) = (old.len() * self.packing.growth / 60, old.mask);
         let mut hashes = Vec::with_capacity(count);
         for group in numbers[..count].chunks(128) {
             group.iter().for_each(|&number| keys.prefetch(number));
             hashes.extend(group.iter().map(|&number| keys.hash(number)));
         }
-        for (hash, number) in hashes.into_iter().zip(numbers) {
-            self.insert(hash, number, keys);
+        let entries = hashes.into_iter().zip(numbers);
+        if self.pieces.len() == 1 && slots > SINGLE_PIECE_SLOTS {
+            self.pieces = self.spread(slots * 2, mask);
+            entries.for_each(|(hash, number)| self.insert(hash, number, keys));
+        } else {
+            self.pieces[position] = Piece::new(slots, mask).filled(entries);
         }
+    }
+
+    /// Pieces of staggered sizes, so that they do not all grow at the same moment.
+    fn spread(&self, slots: usize, mask: u32) -> Box<[Piece]> {
+        let (least, range) = (slots / PIECES, self.packing.growth - 60);
+        (0..PIECES)
+            .map(|piece| Piece::new(least + least * piece * range / 60 / PIECES, mask))
+            .collect()
     }
 
     pub fn remove(&mut self, hash: u64, number: u32, keys: &impl Keys) {
@@ -142,15 +168,25 @@ impl Index {
     }
 }
 
-/// Pieces of staggered sizes, so that they do not all grow at the same moment.
-fn spread(slots: usize, mask: u32) -> Box<[Piece]> {
-    let least = slots / PIECES;
-    (0..PIECES).map(|piece| Piece::new(least + least * piece / PIECES * 2 / 5, mask)).collect()
-}
-
 impl Piece {
     fn new(slots: usize, mask: u32) -> Self {
         Self { buckets: vec![Bucket::default(); slots.div_ceil(BUCKET)].into(), used: 0, mask }
+    }
+
+    /// Fills an empty piece. Successive entries mostly share a bucket, and a probe of one that was
+    /// just written would stall, so this counts instead.
+    fn filled(mut self, entries: impl Iterator<Item = (u64, u32)>) -> Self {
+        let mut counts = vec![0u8; self.buckets.len()];
+        for (hash, number) in entries {
+            let mut bucket = self.home(hash) / BUCKET;
+            while usize::from(counts[bucket]) == BUCKET {
+                bucket = (bucket + 1) % counts.len();
+            }
+            self.buckets[bucket].0[usize::from(counts[bucket])] = self.tag(hash) | (number + 1);
+            counts[bucket] += 1;
+            self.used += 1;
+        }
+        self
     }
 
     #[inline(always)]
@@ -243,16 +279,17 @@ mod tests {
     fn finds_exactly_what_was_inserted_and_not_removed() {
         let hash_of = |number: u32| fastrand::Rng::with_seed(number.into()).u64(..);
         let numbers = || (0..60_000).chain([1 << 31, u32::MAX - 1]);
-        let mut index = Index::default();
-        for number in numbers() {
-            index.insert(hash_of(number), number, &hash_of);
-            if number % 3 == 2 {
-                index.remove(hash_of(number / 3), number / 3, &hash_of);
+        for mut index in [Packing::TIGHT, Packing::ROOMY].map(Index::new) {
+            for number in numbers() {
+                index.insert(hash_of(number), number, &hash_of);
+                if number % 3 == 2 {
+                    index.remove(hash_of(number / 3), number / 3, &hash_of);
+                }
             }
-        }
-        for number in numbers() {
-            let found = index.find(hash_of(number), |found| found == number);
-            assert_eq!(found, (number >= 20_000).then_some(number));
+            for number in numbers() {
+                let found = index.find(hash_of(number), |found| found == number);
+                assert_eq!(found, (number >= 20_000).then_some(number));
+            }
         }
     }
 }

@@ -13,6 +13,6 @@ pub use arena::Arena;
 pub use block::{Row, Rows, VALUE_BITS};
 pub use column::Column;
 pub use hints::prefetch;
-pub use index::Index;
+pub use index::{Index, Packing};
 pub use lists::{ById, ByTime, Lists, Relocate};
 pub use names::{Lookup, Names};

@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 use super::column::lengthen;
 use super::hints::prefetch;
 use super::index::Keys;
-use super::{Column, Index};
+use super::{Column, Index, Packing};
 
 /// A word from here up is the place of a text. The few numbers that large are kept as texts.
 const TEXT: u64 = 0xFF << 56;
@@ -67,6 +67,10 @@ impl Names {
 
     /// What a free number has for a name. No id is this byte.
     pub const NOBODY: Id<'static> = Id::Text(&[LARGE_NUMBER]);
+
+    pub fn new(packing: Packing) -> Self {
+        Self { index: Index::new(packing), ..Self::default() }
+    }
 
     /// Whether the number has an id.
     #[inline]

@@ -28,6 +28,7 @@ pub enum Growth {
 /// What waits for a run's votes to be cast. Operations go by their positions in the run.
 #[derive(Default)]
 struct Run<'a> {
+    length: usize,
     ballots: Vec<Ballot<'a>>,
     /// With the serial numbers of their tokens.
     new_tokens: Vec<(usize, u64)>,
@@ -124,7 +125,7 @@ impl State {
 
     /// Returns how many of the operations it applied, which is at least one.
     fn apply_run<'a>(&mut self, ops: &'a [Op<'a>], outcomes: &mut [Outcome]) -> usize {
-        let (mut run, mut applied) = (Run::default(), ops.len());
+        let (mut run, mut applied) = (Run { length: ops.len(), ..Run::default() }, ops.len());
         for (position, op) in ops.iter().enumerate() {
             if run.ahead.is_empty() && matches!(op, Op::Tally(_)) {
                 self.look_ahead(&ops[position..], &mut run.ahead);
@@ -264,7 +265,7 @@ impl State {
         if !(names.users.has_room_for(vote.user) && names.targets.has_room_for(vote.target)) {
             return Err(Outcome::TooManyNames);
         }
-        run.ballots.reserve(if run.ballots.is_empty() { 256 } else { 0 });
+        run.ballots.reserve(if run.ballots.is_empty() { run.length - position } else { 0 });
         self.keep_token(key, position, run);
         run.ballots.push(Ballot::new(vote, kind, position as u32, standing != Standing::Normal));
         Ok(Outcome::Done)

@@ -9,7 +9,7 @@ use super::Side;
 use super::audit::Unaudited;
 use super::expiring::Expiring;
 use super::pulse::Pulse;
-use crate::memory::Names;
+use crate::memory::{Names, Packing};
 
 /// Every kind costs some memory in every shard, and `KINDS` lists them all.
 pub const MAX_KINDS: usize = 4096;
@@ -140,7 +140,10 @@ impl Kinds {
     pub fn add(&mut self, number: KindNumber, kind: Kind<'_>, kind_type: KindType) {
         self.numbers.extend((!kind.0.is_empty()).then(|| (kind.0.into(), number)));
         self.list.resize_with(self.list.len().max(usize::from(number) + 1), KindNames::default);
-        self[number] = KindNames { name: kind.0.into(), kind_type, ..KindNames::default() };
+        let packing = if kind_type == KindType::Counter { Packing::TIGHT } else { Packing::ROOMY };
+        let (users, targets) = (Names::new(packing), Names::new(packing));
+        self[number] =
+            KindNames { name: kind.0.into(), kind_type, users, targets, ..KindNames::default() };
     }
 
     pub fn vacate(&mut self, number: KindNumber) {
