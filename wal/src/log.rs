@@ -165,7 +165,7 @@ impl Log {
         let LogOptions { padding_bytes, segment_bytes } = self.options;
         let end = self.offset + self.buffer.len() as u64;
         // Ahead of large entries, writing every byte twice would cost more than it saves.
-        if end > self.padded && self.buffer.len() < padding_bytes / 16 && end < segment_bytes {
+        if end > self.padded && self.buffer.len() < padding_bytes / 8 && end < segment_bytes {
             // Only speed depends on this; a real shortage of room fails the entry's own write.
             if self.file.write_at(&self.zeros, end).is_ok() {
                 self.padded = end + padding_bytes as u64;

@@ -61,7 +61,7 @@ impl Committer {
         let mut applier =
             Applier::begin(&engine, payload, jobs).await.expect("an entry that was just encoded");
         loop {
-            let worth_a_sync = (2 * applier.remaining()).clamp(ENTRY_WEIGHT / 16, ENTRY_WEIGHT / 2);
+            let worth_a_sync = (4 * applier.remaining()).clamp(ENTRY_WEIGHT / 8, ENTRY_WEIGHT / 2);
             if next.is_empty()
                 && engine.stats().waiting_weight.get() >= worth_a_sync as u64
                 && !engine.shared.stop.is_cancelled()

@@ -31,6 +31,12 @@ impl Unaudited {
         }
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, pair: Pair) {
+        self.waiting[0].prefetch(pair.user / 64);
+        self.waiting[1].prefetch(pair.target / 64);
+    }
+
     /// The marks of 64 users, and of 64 targets.
     pub fn word(&self, word: u32) -> [u64; 2] {
         [0, 1].map(|side| self.waiting[side].get(word) | self.taken[side].get(word))

@@ -77,6 +77,7 @@ impl State {
             let names = &mut kinds[pair.kind];
             pair.user = names.users.intern(ballot.lookups[0], ballot.vote.user);
             pair.target = names.targets.intern(ballot.lookups[1], ballot.vote.target);
+            names.unaudited.prefetch(*pair);
             (ballot.user, ballot.target) = (shards.place(pair.user), shards.place(pair.target));
         }
         shards.phase(ballots, |b| b.user.shard, |shard, ballots| change_users(shard, ballots, now));
