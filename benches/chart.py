@@ -8,6 +8,7 @@ from html import escape
 
 from servers import ROOT
 
+TITLE = "Times better than the best of Redis and Valkey, which the line marks"
 LABELS, PER_TIME, ROW, TOP = 290, 40, 24, 44
 
 
@@ -24,8 +25,7 @@ def main() -> None:
     height, even = TOP + ROW * len(bars) + 10, LABELS + PER_TIME
     shapes = [
         f'<rect width="{width:.0f}" height="{height}" fill="white"/>',
-        '<text x="12" y="22" font-weight="bold">'
-        "Times better than the best of Redis and Valkey (the line is level with it)</text>",
+        f'<text x="12" y="22" font-weight="bold">{TITLE}</text>',
     ]
     for position, (title, ratio) in enumerate(bars):
         top, length = TOP + ROW * position, round(PER_TIME * ratio)

@@ -156,8 +156,10 @@ def tools(database: str | None) -> Figures:
         draw, rows = random.Random(1).random, 3_000_000
         with Path(scratch, "likes.csv").open("w") as file:
             file.write("kind,target,user,time\n")
-            for time_ms in range(1_700_000_000_000, 1_700_000_000_000 + 10 * rows, 10):
-                file.write(f"post,{draw() ** 3 * 1e6:.0f},{draw() * 2e5:.0f},{time_ms}\n")
+            file.writelines(
+                f"post,{draw() ** 3 * 1e6:.0f},{draw() * 2e5:.0f},{time_ms}\n"
+                for time_ms in range(1_700_000_000_000, 1_700_000_000_000 + 10 * rows, 10)
+            )
         yield "`import` of CSV", rows / run(server, f"import {file.name}"), "/s"
     with Server("plaudit") as server, tempfile.TemporaryDirectory() as scratch:
         url = database or f"sqlite://{scratch}/likes.db"
@@ -188,7 +190,9 @@ def main() -> int:
     for (title, unit), values in samples.items():
         value, least, most = statistics.median(values), AT_LEAST.get(title), AT_MOST.get(title)
         met = (least or value) <= value <= (most or value)
-        budget = f"at least {show(least, unit)}" if least else most and f"at most {show(most, unit)}"
+        budget = (
+            f"at least {show(least, unit)}" if least else most and f"at most {show(most, unit)}"
+        )
         print(f"| {title} | {show(value, unit)} | {budget or ''}{'' if met else ', **missed**'} |")
         all_met &= met
     return 0 if all_met else 1

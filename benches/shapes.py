@@ -43,7 +43,9 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the shapes that contain this")
     options = parser.parse_args()
     build()
-    print("| `plaudit bench like` | RESP | Bundled client | Valkey sets | Ratio | Memory | Valkey's |")
+    print(
+        "| `plaudit bench like` | RESP | Bundled client | Valkey sets | Ratio | Memory | Valkey's |"
+    )
     print("|---|---|---|---|---|---|---|")
     for shape in filter(lambda shape: options.only in shape, SHAPES):
         rates, sizes = [], []
