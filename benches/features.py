@@ -147,6 +147,7 @@ def tools(database: str | None) -> Figures:
             yield f"`{line}` through the console", 1e3 * console(http, line), "ms"
         for line in ("SNAPSHOT", "DIGEST", "AUDIT FULL"):
             yield f"`{line}`", likes / seconds(partial(server.ask, line)), "/s"
+        yield "A snapshot, each like", server.bytes_in("snapshots") / likes, "B"
         yield "Events on disk, each", server.bytes_in("events") / likes, "B"
         for arguments in ("events", "export", "export --format csv"):
             yield f"`{arguments}`", likes / run(server, arguments), "/s"
@@ -156,10 +157,8 @@ def tools(database: str | None) -> Figures:
         draw, rows = random.Random(1).random, 3_000_000
         with Path(scratch, "likes.csv").open("w") as file:
             file.write("kind,target,user,time\n")
-            file.writelines(
-                f"post,{draw() ** 3 * 1e6:.0f},{draw() * 2e5:.0f},{time_ms}\n"
-                for time_ms in range(1_700_000_000_000, 1_700_000_000_000 + 10 * rows, 10)
-            )
+            times = range(1_700_000_000_000, 1_700_000_000_000 + 10 * rows, 10)
+            file.writelines(f"post,{draw() ** 3 * 1e6:.0f},{draw() * 2e5:.0f},{t}\n" for t in times)
         yield "`import` of CSV", rows / run(server, f"import {file.name}"), "/s"
     with Server("plaudit") as server, tempfile.TemporaryDirectory() as scratch:
         url = database or f"sqlite://{scratch}/likes.db"

@@ -22,6 +22,46 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// Asks for huge pages under those parts of `items` that its bytes from `new` on have completed.
+/// With small pages, most cache misses are also misses in translating the address. Asking only
+/// for what is in use costs no memory.
+pub fn prefer_huge_pages<T>(items: &[T], new: usize) {
+    let bounds = items.as_ptr_range();
+    let first =
+        bounds.start.addr().div_ceil(HUGE_PAGE).max((bounds.start.addr() + new) / HUGE_PAGE);
+    (first..bounds.end.addr() / HUGE_PAGE).for_each(|page| collapse(page * HUGE_PAGE));
+}
+
+/// On a thread of its own, since the system may have to make room first.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn collapse(address: usize) {
+    use std::sync::{LazyLock, mpsc};
+
+    /// Until it is asked for more than these, making huge pages costs more than they save.
+    const FEW_PAGES: usize = 256;
+
+    static ADDRESSES: LazyLock<mpsc::Sender<usize>> = LazyLock::new(|| {
+        let (addresses, inbox) = mpsc::channel::<usize>();
+        let advise = |address| {
+            // SAFETY: this advice changes no contents, and fails harmlessly for memory that has gone.
+            unsafe { libc::madvise(address as _, HUGE_PAGE, libc::MADV_COLLAPSE) };
+        };
+        let work = move || {
+            let first: Vec<_> = inbox.iter().take(FEW_PAGES).collect();
+            first.into_iter().chain(inbox).for_each(advise);
+        };
+        _ = std::thread::Builder::new().name("huge-pages".into()).spawn(work);
+        addresses
+    });
+    _ = ADDRESSES.send(address);
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn collapse(_: usize) {}
+
 /// Lets the system take back the whole pages within `bytes`, which then hold anything.
 #[allow(unsafe_code)]
 pub fn discard(bytes: &mut [u8]) {
